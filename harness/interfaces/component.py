@@ -1,0 +1,50 @@
+"""What all components share."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+from harness.interfaces.space import Space
+from harness.interfaces.task import TaskKind
+
+Fidelity = Literal["paper", "quick", "smoke"]
+
+
+class Component(BaseModel):
+    """A named, immutable set of typed parameters with behaviour. Its fields are the parameters."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    kind: ClassVar[str]
+    name: ClassVar[str]
+    citation: ClassVar[str] = ""
+    tasks: ClassVar[tuple[TaskKind, ...]] = get_args(TaskKind)
+    space: ClassVar[Space] = {}
+    """The parameters that a search tunes."""
+    searched: ClassVar[bool] = True
+    """Whether a search tries this component when the benchmark names no candidates."""
+    reduced: ClassVar[dict[Fidelity, dict[str, Any]]] = {}
+    """The parameters that a lower fidelity replaces."""
+
+    @classmethod
+    def aliases(cls) -> Iterable[str]:
+        """Further names, for a component that stands for a whole family."""
+        return ()
+
+    @classmethod
+    def from_alias(cls, alias: str) -> dict[str, Any] | None:
+        """The parameters that such a name stands for, or None if it isn't one of ours."""
+        return None
+
+    def at(self, fidelity: Fidelity) -> Self:
+        """This component at that fidelity."""
+        return self.model_validate(dict(self) | self.reduced.get(fidelity, {}))
+
+    def spec(self) -> dict[str, Any]:
+        """The data from which the registry builds this component again."""
+        return {"name": self.name, **self.model_dump(mode="json")}
+
+    @property
+    def title(self) -> str:
+        return self.name

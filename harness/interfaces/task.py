@@ -1,0 +1,37 @@
+"""What is predicted."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Image = NDArray[np.uint8]
+"""RGB pixels, [height, width, 3]."""
+
+TaskKind = Literal["multi-label", "multi-class", "ordinal"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Targets and probabilities have one column for each label, whatever the kind.
+
+    A multi-class or ordinal target is one-hot. An unknown target is NaN. Ordinal labels go from
+    the lowest grade to the highest. Of two classes, the second is the positive one.
+    """
+
+    kind: TaskKind
+    labels: tuple[str, ...]
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether each image has exactly one label."""
+        return self.kind != "multi-label"
+
+    def one_hot(self, label: str | None) -> tuple[float, ...]:
+        """The targets of an image of that class, or of an image whose class is unknown."""
+        if label is None:
+            return (float("nan"),) * len(self.labels)
+        index = self.labels.index(label)
+        return tuple(float(column == index) for column in range(len(self.labels)))

@@ -1,0 +1,122 @@
+"""Finds installed components and benchmarks, and builds components from data."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import pluggy
+from pydantic import ValidationError
+
+from harness import hooks
+from harness.errors import UserError, unknown
+from harness.interfaces.component import Component
+
+C = TypeVar("C", bound=Component)
+
+KINDS = (
+    "dataset",
+    "preprocessor",
+    "sampler",
+    "augmentation",
+    "backbone",
+    "head",
+    "loss",
+    "ensembler",
+    "metric",
+)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.broken: dict[str, str] = {}
+        """The plugins that failed to load, each with its cause."""
+        self._manager = pluggy.PluginManager("harness")
+        self._manager.add_hookspecs(hooks)
+        self._components: dict[str, dict[str, type[Component]]] = {}
+        # pluggy's own loader stops at the first plugin that fails.
+        for entry in entry_points(group="harness"):
+            try:
+                self.register(entry.load(), entry.value)
+            except Exception as error:
+                self.broken[entry.value] = f"{type(error).__name__}: {error}"
+
+    def register(self, plugin: object, name: str) -> None:
+        self._manager.register(plugin, name)
+        self._components.clear()
+
+    def components(self, kind: str) -> dict[str, type[Component]]:
+        if kind not in self._components:
+            found: dict[str, type[Component]] = {}
+            for cls in self._offers("harness_components", kind=kind):
+                if cls.kind == kind and found.setdefault(cls.name, cls) is not cls:
+                    raise _clash(kind, cls.name, found[cls.name].__module__, cls.__module__)
+            self._components[kind] = dict(sorted(found.items()))
+        return self._components[kind]
+
+    def benchmarks(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for path in self._offers("harness_benchmarks"):
+            if found.setdefault(path.stem, path) != path:
+                raise _clash("benchmark", path.stem, found[path.stem], path)
+        return dict(sorted(found.items()))
+
+    def find(self, kind: str, name: str) -> tuple[type[Component], dict[str, Any]]:
+        """The class that answers to `name`, and the parameters that the name implies."""
+        classes = self.components(kind)
+        if name in classes:
+            return classes[name], {}
+        for cls in classes.values():
+            if (implied := cls.from_alias(name)) is not None:
+                return cls, implied
+        error = unknown(kind, name, [*classes, *(a for c in classes.values() for a in c.aliases())])
+        causes = [f"Plugin {plugin} failed to load: {why}" for plugin, why in self.broken.items()]
+        raise UserError("\n".join([str(error), *causes]))
+
+    def _offers(self, hook: str, **arguments: str) -> list[Any]:
+        offers: list[Any] = []
+        for plugin in getattr(self._manager.hook, hook).get_hookimpls():
+            try:
+                offers += list(plugin.function(*(arguments[name] for name in plugin.argnames)))
+            except Exception as error:
+                self.broken[plugin.plugin_name] = f"{type(error).__name__}: {error}"
+        return offers
+
+
+def _clash(kind: str, name: str, first: object, second: object) -> UserError:
+    return UserError(
+        f"Two plugins register the {kind} {name!r}: {first} and {second}. Rename or remove one."
+    )
+
+
+@cache
+def registry() -> Registry:
+    return Registry()
+
+
+def build(interface: type[C], spec: object) -> C:
+    """A component from its name, or from a table of `name` and parameters."""
+    if isinstance(spec, interface):
+        return spec
+    kind = interface.kind
+    table = {"name": spec} if isinstance(spec, str) else spec
+    if not isinstance(table, Mapping) or not isinstance(table.get("name"), str):
+        raise UserError(f"A {kind} is a name, or a table with `name` and parameters; got {spec!r}.")
+    cls, implied = registry().find(kind, table["name"])
+    parameters = implied | {key: value for key, value in table.items() if key != "name"}
+    for key in parameters.keys() - cls.model_fields.keys():
+        raise unknown(f"parameter of the {cls.name} {kind}", key, cls.model_fields)
+    try:
+        return cast(C, cls.model_validate(parameters))
+    except ValidationError as error:
+        raise invalid(f"the {cls.name} {kind}", error) from None
+
+
+def invalid(what: str, error: ValidationError) -> UserError:
+    """The one form of a parameter error: where, the rule, and the value."""
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))
+    rule = first["msg"].removeprefix("Value error, ")
+    got = f" (got {first['input']!r})" if place and first["type"] != "missing" else ""
+    return UserError(f"Bad setting for {what}: {place + ': ' if place else ''}{rule}{got}.")

@@ -1,0 +1,1 @@
+"""Content-keyed stores, so that nothing is computed twice."""

@@ -1,0 +1,13 @@
+"""The built-in components. They register through the same entry point as anyone else's."""
+
+from importlib import import_module
+
+from harness.hooks import hookimpl
+from harness.interfaces.component import Component
+
+
+@hookimpl
+def harness_components(kind: str) -> list[type[Component]]:
+    # One kind at a time, so that commands which need no network don't wait for torch.
+    folder = "losses" if kind == "loss" else f"{kind}s"
+    return list(import_module(f"harness_plugins.{folder}").COMPONENTS)
