@@ -45,6 +45,10 @@ class Dataset(Component):
     def read(self, folder: Path) -> Listing:
         """List the examples in `folder`, without writing to it."""
 
+    def unpack(self, folder: Path, cache: Path) -> Path:
+        """The folder to read. Data that is still in an archive may be extracted into `cache`."""
+        return folder
+
     def fetch(self, folder: Path) -> None:
         """Put the data into the empty `folder`. Called once, if the user names no data folder."""
         raise UserError(f"Pass the folder that holds the {self.title} data with --data DIR.")
