@@ -39,8 +39,11 @@ def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
         raise UserError(f"Can't read the folder {folder}: {error.strerror}.") from None
-    # `~$` starts the name of Excel's lock files.
-    return [e for e in entries if not e.name.startswith((".", "~$")) and e.name != "__MACOSX"]
+    return [entry for entry in entries if not is_hidden(entry.name)]
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name == "__MACOSX"  # `~$` marks Excel's lock files.
 
 
 def is_image(path: Path) -> bool:

@@ -1,0 +1,97 @@
+"""MuReD: 2208 images with 20 labels, drawn from RFMiD, STARE and ARIA."""
+
+import shutil
+from pathlib import Path
+from typing import ClassVar
+
+from filelock import FileLock
+
+from harness.data.download import check_hash, checksums, extract
+from harness.data.folders import is_hidden, is_image, named
+from harness.data.tables import flags, read_table
+from harness.errors import UserError
+from harness.interfaces.dataset import Example, Listing, Part
+from harness.interfaces.task import Task
+from harness.stores.files import atomic
+from harness.stores.keys import file_key, key_of
+from harness.terminal import say
+from harness_plugins.datasets.public import DataFolder, PublicDataset, ids
+
+LABELS = (
+    *("DR", "NORMAL", "MH", "ODC", "TSLN", "ARMD", "DN", "MYA", "BRVO", "ODP"),
+    *("CRVO", "CNV", "RS", "ODE", "LS", "CSR", "HTR", "ASR", "CRS", "OTHER"),
+)
+
+
+class Mured(PublicDataset):
+    """MuReD, multi-label. Its official validation table is the test part."""
+
+    name = "mured"
+    citation = (
+        "Rodriguez, AlMarzouqi and Liatsis (2022), Multi-Label Retinal Diseases (MuReD) Dataset. "
+        "CC BY 4.0."
+    )
+    tasks = ("multi-label",)
+    url = "https://data.mendeley.com/public-api/zip/pc4mb3h8hz/download/1"
+    how_to_get = f"Download MuReD from {url}, unzip it"
+    table_hashes: ClassVar[dict[Part, str]] = {
+        "train": "sha256:a40f340cba6dd7141a3194214434b51484186dec8903e25d096853b995a5a7ee",
+        "test": "sha256:d7967f05e7f422002e071cdd5288cf822185ac86ad9f237fe698b29915223fb7",
+    }
+
+    def read(self, folder: Path) -> Listing:
+        data = DataFolder(self, folder)
+        tables = _tables(data)
+        images = data.images(tables["train"], "*")
+        examples: dict[str, Example] = {}
+        for part, path in tables.items():
+            table = read_table(path, ["ID", *LABELS])
+            for id, row in zip(ids(table, "ID", path), flags(table, LABELS, path), strict=True):
+                if id in examples:
+                    raise UserError(f"{id} is in both {tables['train']} and {path}. Keep one row.")
+                targets = tuple(row.tolist())
+                examples[id] = Example(id, images.find(id), targets, part, source=_source(id))
+        where = "images/ or images.zip, beside the tables"
+        return data.listing(Task("multi-label", LABELS), list(examples.values()), where)
+
+    def unpack(self, folder: Path, cache: Path) -> Path:
+        data = DataFolder(self, folder)
+        tables = _tables(data)
+        archives = named(_beside(data, tables["train"]), "images.zip")
+        if not archives:
+            return folder
+        members = checksums(archives[0])
+        zipped = {path.name for path in map(Path, members) if is_image(path)}
+        present = {path.name for path in data.images(tables["train"], "*").paths}
+        if all(map(is_hidden, zipped - present)):
+            return folder
+        key = key_of(members, [file_key(path) for path in tables.values()])
+        unpacked = cache / f"mured-{key}"
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(unpacked.with_suffix(".lock")):
+            if not unpacked.exists():
+                say(f"Extracting {archives[0]} into {unpacked}, once.")
+                with atomic(unpacked) as scratch:
+                    extract(archives[0], scratch / "images", what=str(archives[0]))
+                    for path in tables.values():
+                        shutil.copyfile(path, scratch / path.name)
+        return unpacked
+
+    def verify(self, data: DataFolder) -> None:
+        for part, path in _tables(data).items():
+            check_hash(path, self.table_hashes[part], what=f"The downloaded {path.name}")
+        super().verify(data)
+
+
+def _tables(data: DataFolder) -> dict[Part, Path]:
+    train = data.table("train_data.csv")
+    test = data.table("val_data.csv", "test_data.csv", among=_beside(data, train))
+    return {"train": train, "test": test}
+
+
+def _beside(data: DataFolder, table: Path) -> list[Path]:
+    return [path for path in data.files if path.parent == table.parent]
+
+
+def _source(id: str) -> str:
+    return "rfmid" if id.isdigit() else "aria" if "aria" in id.lower() else "stare"

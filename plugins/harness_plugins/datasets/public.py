@@ -1,0 +1,118 @@
+"""What the readers of the public sets share."""
+
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import ClassVar
+
+import pandas as pd
+
+from harness.data.download import download
+from harness.data.folders import ImageIndex, files_under, is_image, named, the_one
+from harness.data.tables import UNKNOWN, folded, plain
+from harness.errors import UserError
+from harness.interfaces.dataset import Dataset, Example, Listing
+from harness.interfaces.task import Task
+
+DR_GRADES = Task("ordinal", ("0", "1", "2", "3", "4"))
+
+
+class AbsentError(UserError):
+    """The data isn't there. The message says how to get it."""
+
+
+class PublicDataset(Dataset):
+    """A set that finds its own files anywhere under the data folder, among those of others."""
+
+    how_to_get: ClassVar[str]
+    """A sentence without its full stop."""
+    url: ClassVar[str | None] = None
+    """The zip archive, if it needs no login."""
+    archive_hash: ClassVar[str | None] = None
+
+    def fetch(self, folder: Path) -> None:
+        if self.url is None:
+            raise self.absent(f"The {self.name} data can't be downloaded without a login.")
+        try:
+            download(self.url, folder, self.archive_hash)
+            self.verify(DataFolder(self, folder))
+        except AbsentError:
+            raise
+        except UserError as error:
+            raise self.absent(str(error)) from None
+
+    def verify(self, data: "DataFolder") -> None:
+        """Refuse a download that is not the set, before it is kept for good."""
+        self.read(data.folder)
+
+    def absent(self, problem: str) -> AbsentError:
+        return AbsentError(f"{problem}\n{self.how_to_get}, and pass the folder with --data DIR.")
+
+
+class DataFolder:
+    """A data folder, as one public set sees it. Name patterns are the shell's, in any case."""
+
+    def __init__(self, dataset: PublicDataset, folder: Path) -> None:
+        self.dataset = dataset
+        self.folder = folder
+        self.files = files_under(folder)
+        self._indexes: list[ImageIndex] = []
+
+    def table(self, *patterns: str, among: Sequence[Path] | None = None) -> Path:
+        """The table that matches the first pattern to match any."""
+        for pattern in patterns:
+            if found := named(self.files if among is None else among, pattern):
+                return the_one(found, f"The {self.dataset.name} table {pattern}")
+        raise self.lacks(f"table {' or '.join(patterns)}")
+
+    def images(self, table: Path, *patterns: str, up: int | None = 0) -> ImageIndex:
+        """The images in the nearest folder around `table` where any match, at most `up` above it.
+
+        A pattern is matched against the end of the path from that folder.
+        """
+        around = table.parents[: len(table.parts) - len(self.folder.parts)]
+        found: list[Path] = []
+        for folder in around if up is None else around[: up + 1]:
+            if found := [path for path in self.files if _matches(path, folder, patterns)]:
+                break
+        self._indexes.append(ImageIndex(table.parent, found))
+        return self._indexes[-1]
+
+    def listing(self, task: Task, examples: Sequence[Example], images: str) -> Listing:
+        """The set as read. `images` says where its images belong, in case there are none."""
+        if not any(example.path for example in examples):
+            raise self.lacks(f"images ({images})")
+        return Listing(task, examples, [path for index in self._indexes for path in index.unused()])
+
+    def lacks(self, what: str) -> UserError:
+        return self.dataset.absent(f"Found no {self.dataset.name} {what} under {self.folder}.")
+
+
+def _matches(path: Path, folder: Path, patterns: Sequence[str]) -> bool:
+    depth = len(folder.parts)
+    if path.parts[:depth] != folder.parts or not is_image(path):
+        return False
+    tail = "/" + "/".join(path.parts[depth:]).lower()
+    return any(fnmatchcase(tail, f"*/{pattern.lower()}") for pattern in patterns)
+
+
+def ids(table: pd.DataFrame, column: str, path: Path) -> list[str]:
+    """A column that names each row's image."""
+    lines: dict[str, object] = {}
+    for line, id in table[column].items():
+        if not id:
+            raise UserError(f"{path}, line {line}: {column} is empty. Name the row's image.")
+        if (first := lines.setdefault(id, line)) != line:
+            raise UserError(f"{path}: lines {first} and {line} both have the id {id}. Keep one.")
+    return list(lines)
+
+
+def grades(table: pd.DataFrame, column: str, path: Path) -> Iterator[tuple[float, ...]]:
+    """The targets for a column of retinopathy grades."""
+    for line, cell in table[column].items():
+        grade = None if folded(cell) in UNKNOWN else plain(cell)
+        if grade not in (None, *DR_GRADES.labels):
+            raise UserError(
+                f"{path}, line {line}: {column} is {cell!r}. Write 0 to 4, or nothing if unknown."
+            )
+        yield DR_GRADES.one_hot(grade)
