@@ -1,0 +1,48 @@
+"""Approximate nearest neighbours in n log n time, by a forest of random projection trees.
+
+Comparing a whole leaf in one matrix product is several times faster than FLANN's queries.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from functools import partial
+
+import numpy as np
+
+from harness.interfaces.task import Array
+
+TREES = 10
+LEAF = 400
+
+
+def nearest_rows(vectors: Array, owners: Array, pool: Executor) -> Array:
+    """[rows, TREES]: for each row, the nearest that each tree finds among other owners' rows.
+
+    A row that was found already, or none at all, is -1.
+    """
+    found = np.stack(list(pool.map(partial(_search_tree, vectors, owners), range(TREES))), axis=1)
+    found.sort(axis=1)
+    found[:, 1:][found[:, 1:] == found[:, :-1]] = -1
+    return found
+
+
+def _search_tree(vectors: Array, owners: Array, seed: int) -> Array:
+    nearest = np.empty(len(vectors), np.int32)
+    for rows in _leaves(vectors, np.arange(len(vectors)), np.random.default_rng(seed)):
+        leaf = vectors[rows].astype(np.float32)
+        closeness = leaf @ leaf.T.copy() - (leaf**2).sum(axis=1) / 2
+        same = owners[rows, None] == owners[rows]
+        closeness[same] = -np.inf
+        nearest[rows] = np.where(same.all(axis=1), -1, rows[closeness.argmax(axis=1)])
+    return nearest
+
+
+def _leaves(vectors: Array, rows: Array, random: np.random.Generator) -> Iterator[Array]:
+    if len(rows) <= LEAF:
+        yield rows
+        return
+    one, other = vectors[rows[random.integers(len(rows), size=2)]].astype(np.int32)
+    heights = np.einsum("ij,j->i", vectors.take(rows, axis=0), one - other)
+    order = rows[np.argpartition(heights, len(rows) // 2)]
+    yield from _leaves(vectors, order[: len(rows) // 2], random)
+    yield from _leaves(vectors, order[len(rows) // 2 :], random)

@@ -1,0 +1,93 @@
+"""What identifies an eye, whatever the colours: a map of its vessels, and landmarks on it."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from harness.data.images import field_of_view
+from harness.interfaces.task import Array, Image
+
+SIZE = 256
+"""The width of the field of view. All lengths in this package are pixels at this size."""
+SMALLEST = 32
+"""An image with a shorter side than this shows no vessels."""
+RIM = 7
+LEVELS = 40
+"""The stored value of one unit of contrast."""
+LANDMARKS = 160
+GRID = np.array([-12, -4, 4, 12])
+"""Where a descriptor samples the vessels, on each axis, relative to its landmark."""
+
+
+class Vessels(NamedTuple):
+    contrast: Array  # int8 [SIZE, SIZE]: positive where darker than the surroundings, 0 outside
+    points: Array  # uint8 [LANDMARKS, 2]: x and y, the strongest first; unused rows are 0
+    descriptors: Array  # int8 [LANDMARKS, 48]: of length 127; unused rows are 0
+
+
+def trace_vessels(image: Image) -> Vessels:
+    green, inside = _retina(image)
+    if min(image.shape[:2]) < SMALLEST:
+        inside[:] = 0
+    contrast = _contrast(green, inside)
+    points = np.zeros((LANDMARKS, 2), np.uint8)
+    descriptors = np.zeros((LANDMARKS, 3 * len(GRID) ** 2), np.int8)
+    ridges = find_ridges(contrast)
+    found = cv2.goodFeaturesToTrack(
+        cv2.GaussianBlur(ridges[0], (0, 0), 1), LANDMARKS, 0.02, 6, mask=inside, blockSize=5
+    )
+    if found is not None:
+        points[: len(found)] = found[:, 0]
+        descriptors[: len(found)] = _describe(ridges, found[:, 0].astype(int))
+    levels = np.copysign(np.clip(np.abs(contrast) * LEVELS, 1, 127), contrast) * inside
+    return Vessels(levels.astype(np.int8), points, descriptors)
+
+
+def _retina(image: Image) -> tuple[Array, Array]:
+    """The centred green channel, and a mask without the rim, the notch and text in the corners."""
+    crop = image[field_of_view(image)]
+    height, width = (max(1, round(side * SIZE / max(crop.shape[:2]))) for side in crop.shape[:2])
+    top, left = (SIZE - height) // 2, (SIZE - width) // 2
+    square = np.zeros((SIZE, SIZE, 3), np.uint8)
+    method = cv2.INTER_AREA if max(crop.shape) > SIZE else cv2.INTER_CUBIC
+    square[top : top + height, left : left + width] = cv2.resize(
+        crop, (width, height), interpolation=method
+    )
+    red, green, blue = cv2.split(square)
+    brightness = cv2.max(cv2.max(red, green), blue)
+    disc = cv2.circle(np.zeros((SIZE, SIZE), np.uint8), (SIZE // 2,) * 2, SIZE // 2 - 1, (1,), -1)
+    lit = disc & (brightness > 0.2 * cv2.mean(brightness, disc)[0])
+    lit = cv2.morphologyEx(lit, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    inside = cv2.erode(lit, np.ones((2 * RIM - 1,) * 2, np.uint8), borderValue=(0,))
+    return green.astype(np.float32), inside
+
+
+def _contrast(green: Array, inside: Array) -> Array:
+    """Detail as wide as a vessel, in units of its local spread."""
+    weight = inside.astype(np.float32)
+    detail = (cv2.GaussianBlur(green, (13, 13), 3) - cv2.GaussianBlur(green, (7, 7), 1)) * weight
+    spread = np.sqrt(cv2.blur(detail**2, (31, 31)).clip(0) / (cv2.blur(weight, (31, 31)) + 1e-3))
+    # The floor keeps rounding noise in flat regions from being raised to the level of vessels.
+    contrast: Array = detail / (spread + 0.25)
+    return contrast
+
+
+def find_ridges(contrast: Array) -> list[Array]:
+    """The strength of dark lines, alone and times the cosine and sine of twice their angle."""
+    xx, yy, xy = (cv2.Sobel(contrast, -1, *order, ksize=5) for order in [(2, 0), (0, 2), (1, 1)])
+    cosine, sine = xx - yy, 2 * xy
+    strength = contrast.clip(0, 2)
+    scale = strength / (np.sqrt(cosine**2 + sine**2) + 4)
+    return [strength, cosine * scale, sine * scale]
+
+
+def _describe(ridges: list[Array], points: Array) -> Array:
+    """Upright descriptors: fundus cameras turn little, and direction tells vessels apart."""
+    x = (points[:, 0, None, None] + GRID).clip(0, SIZE - 1)
+    y = (points[:, 1, None, None] + GRID[:, None]).clip(0, SIZE - 1)
+    samples = np.stack([cv2.GaussianBlur(ridge, (15, 15), 3.2)[y, x] for ridge in ridges], 1)
+    samples[:, 0] -= samples[:, 0].mean((1, 2), keepdims=True)
+    flat = samples.reshape(len(points), -1)
+    unit: Array = flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-6)
+    return np.rint(127 * unit)
