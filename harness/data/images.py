@@ -93,6 +93,7 @@ def _decode_deep(path: Path, file: ImageFile.ImageFile) -> Pillow.Image:
 def _decode_dicom(path: Path) -> Pillow.Image:
     try:
         import pydicom
+        from pydicom.pixels.processing import apply_color_lut
     except ImportError:
         raise ValueError("DICOM needs an extra: pip install 'fundus-harness[dicom]'") from None
 
@@ -104,7 +105,7 @@ def _decode_dicom(path: Path) -> Pillow.Image:
         raise ValueError(f"it holds {frames} frames, not one photograph")
     samples, bits = dataset.pixel_array, dataset.BitsStored  # pydicom turns YBR into RGB.
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        samples, bits = pydicom.pixels.apply_color_lut(samples, dataset), 16
+        samples, bits = apply_color_lut(samples, dataset), 16
     elif dataset.PhotometricInterpretation == "MONOCHROME1":
         return ImageOps.invert(Pillow.fromarray(_to_8_bits(samples, bits)))
     return Pillow.fromarray(_to_8_bits(samples, bits))
@@ -134,7 +135,7 @@ def field_of_view(image: Image) -> tuple[slice, slice]:
     red, green, blue = cv2.split(cv2.absdiff(small, (*border, 0.0)))  # type: ignore[call-overload]
     contrast = np.maximum(np.maximum(red, green), blue)
     noise = np.median(contrast[np.ix_(ends, ends)])
-    threshold = max(2.0, 2.5 * noise, np.percentile(contrast, 90) / 20)
+    threshold = max(2.0, 2.5 * noise, np.percentile(contrast, 90) / 10)  # Above the rim's glow.
 
     # Opening wipes out strokes and specks, and parts a label from the rim that it touches.
     brush = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side // 24 | 1,) * 2)

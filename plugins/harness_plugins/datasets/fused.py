@@ -30,7 +30,7 @@ class Fused(Dataset):
 
     sources: tuple[Dataset, ...] = Field(
         default=("aptos", "idrid", "messidor2"), min_length=1, validate_default=True
-    )  # type: ignore[assignment]
+    )
     hold_out: str | None = None
     """The source that is the test part. Without one, the harness splits the pooled examples."""
 

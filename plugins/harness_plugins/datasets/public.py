@@ -98,6 +98,8 @@ def _matches(path: Path, folder: Path, patterns: Sequence[str]) -> bool:
 
 def ids(table: pd.DataFrame, column: str, path: Path) -> list[str]:
     """A column that names each row's image."""
+    if table.empty:
+        raise UserError(f"{path} has a header but no rows. Download it again.")
     lines: dict[str, object] = {}
     for line, id in table[column].items():
         if not id:
