@@ -14,10 +14,12 @@ MOST_PER_IMAGE = 8
 STAGGER = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 
-def candidate_pairs(points: Array, descriptors: Array, pool: Executor) -> list[tuple[int, int]]:
-    """Pairs of images in which several similar landmarks are displaced alike.
+def candidate_pairs(
+    points: Array, descriptors: Array, groups: Array, pool: Executor
+) -> list[tuple[int, int]]:
+    """Pairs of images from different groups in which several like landmarks are shifted alike.
 
-    `points` is [images, landmarks, 2] and `descriptors` is [images, landmarks, length].
+    `points` and `descriptors` are [images, landmarks, ...], and `groups` is [images].
     """
     used = descriptors.any(axis=2)
     owners = np.nonzero(used)[0].astype(np.int32)
@@ -25,7 +27,7 @@ def candidate_pairs(points: Array, descriptors: Array, pool: Executor) -> list[t
         return []
     places = points[used].astype(np.int16)
     vectors = np.hstack([descriptors[used], (PLACE_WEIGHT * places).astype(np.int8)])
-    nearest = nearest_rows(vectors, owners, pool)
+    nearest = nearest_rows(vectors, groups[owners], pool)
     pairs = set()
     for image, rows in enumerate(np.split(np.arange(len(owners)), used.sum(axis=1).cumsum()[:-1])):
         found = nearest[rows]

@@ -11,8 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from harness.data.duplicates.candidates import candidate_pairs
 from harness.data.duplicates.confirm import kind_of_match
+from harness.data.duplicates.linking import link
 from harness.data.duplicates.vessels import SIZE, Vessels, trace_vessels
 from harness.data.images import UnreadableImageError, read_image
 from harness.errors import UserError
@@ -79,13 +79,8 @@ def _match(files: Mapping[str, Sequence[Path]], cache: Path) -> list[tuple[str, 
     with ThreadPoolExecutor(cv2.getNumberOfCPUs()) as pool:
         _trace_all(files, store, pool)
         points, descriptors = store.read(digests, "points"), store.read(digests, "descriptors")
-        candidates = candidate_pairs(points, descriptors, pool)
-        kinds = pool.map(lambda pair: kind_of_match(*map(vessels, pair)), candidates)
-        return [
-            (digests[one], digests[other], kind)
-            for (one, other), kind in zip(candidates, kinds, strict=True)
-            if kind
-        ]
+        links = link(points, descriptors, lambda *pair: kind_of_match(*map(vessels, pair)), pool)
+    return [(digests[one], digests[other], kind) for one, other, kind in links]
 
 
 def _trace_all(files: Mapping[str, Sequence[Path]], store: RowStore, pool: Executor) -> None:

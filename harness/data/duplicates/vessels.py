@@ -46,7 +46,9 @@ def trace_vessels(image: Image) -> Vessels:
 
 def _retina(image: Image) -> tuple[Array, Array]:
     """The centred green channel, and a mask without the rim, the notch and text in the corners."""
-    crop = image[field_of_view(image)]
+    step = max(1, min(image.shape[:2]) // (SIZE // 2))  # alignment forgives a rough crop
+    rows, columns = field_of_view(image[::step, ::step])
+    crop = image[rows.start * step : rows.stop * step, columns.start * step : columns.stop * step]
     height, width = (max(1, round(side * SIZE / max(crop.shape[:2]))) for side in crop.shape[:2])
     top, left = (SIZE - height) // 2, (SIZE - width) // 2
     square = np.zeros((SIZE, SIZE, 3), np.uint8)
