@@ -12,9 +12,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
 from harness.errors import UserError, some, unknown
 from harness.interfaces.task import Array
@@ -89,6 +89,10 @@ def plain(cell: str) -> str:
     return re.sub(r"^(-?\d+)[.,](0|00|0{4,})$|^([01])[.,]000$", r"\1\3", cell)
 
 
+def is_unknown(cell: str) -> bool:
+    return folded(cell) in UNKNOWN
+
+
 def folded(text: str) -> str:
     """The form in which names are compared: without case and spaces."""
     return "".join(text.casefold().split())
@@ -103,11 +107,9 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _text_rows(path: Path) -> Rows:
-    # Left to choose among all code pages, the library misreads short Western tables.
-    decoded = charset_normalizer.from_path(
-        path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+    # Statistical detectors misread short tables. This tries the BOM, then each encoding in order.
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise UserError(f"{path} is not a table that can be read. Save it as UTF-8 CSV or xlsx.")
     if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text, re.IGNORECASE):
         delimiter, text = declared[1], text[declared.end() :]

@@ -1,0 +1,1 @@
+"""From a user's data folder to the draft of a benchmark file."""

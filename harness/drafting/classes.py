@@ -1,0 +1,80 @@
+"""Infers the task from the names of the classes."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from harness.data.tables import flag, folded, is_unknown, plain
+from harness.drafting import names
+from harness.drafting.draft import Draft, Options, listed, question
+from harness.errors import some
+
+ICDR = ["0", "1", "2", "3", "4"]
+SEVERITY = [
+    "none no normal healthy",
+    "mild early",
+    "moderate intermediate",
+    "severe advanced late",
+    "proliferative proliferate pdr",
+]
+
+
+def distinct(cells: Iterable[str]) -> list[str]:
+    """The known values, each in one spelling."""
+    known = sorted({plain(cell) for cell in set(cells) if not is_unknown(cell)}, reverse=True)
+    return sorted({folded(value): value for value in known}.values())
+
+
+def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: Options) -> None:
+    """Add the task, the order of the classes and the positive one. `title` says where they are."""
+    values = distinct(cells)
+    found: dict[str, Any] = {"task": options.task or "multi-class"}
+    numbered = all(re.match(r"-?\d+(?!\d)", value) for value in values)
+    grades = sorted(values, key=_leading_number) if numbered else _by_severity(values)
+    if not options.task and len(values) > 2 and grades:
+        whole = all(re.fullmatch(r"-?\d+", value) for value in values)
+        if not numbered or values == ICDR or names.says(title, names.GRADE) or _by_severity(values):
+            found["task"] = "ordinal"
+            draft.notes.append("If the classes have no order, pass --task multi-class.")
+        elif whole:
+            text = f"Are {some(grades, 8)} in {title} grades, or classes without an order?"
+            raise question(text, "--task", ["ordinal", "multi-class"])
+    if options.classes:
+        found["classes"] = listed(options.classes)
+    elif found["task"] == "ordinal":
+        if not grades:
+            text = "In what order do the grades go? Put them from the lowest to the highest."
+            raise question(text, "--classes", [",".join(values)])
+        found["classes"] = grades
+        steps = list(map(_leading_number, grades)) if numbered else [0]
+        if steps[0] < 0 or steps[-1] - steps[0] >= len(steps):
+            draft.notes.append(
+                f"The grades are {some(grades, 10)}. Add any that is absent to `classes`, and"
+                " move a code for 'not graded' to `unknown`."
+            )
+    if options.positive:
+        found["positive"] = options.positive
+    elif len(values) == 2 and "classes" not in found and found["task"] != "multi-label":
+        found["positive"] = _positive(values)
+    draft.dataset |= found
+
+
+def _leading_number(value: str) -> int:
+    return int(re.findall(r"-?\d+", value)[0])
+
+
+def _by_severity(values: list[str]) -> list[str] | None:
+    """The values in order, if each is another step of the usual scale."""
+    steps = {
+        next((step for step, words in enumerate(SEVERITY) if names.says(value, words)), -1): value
+        for value in values
+    }
+    usual = len(steps) == len(values) and -1 not in steps
+    return [steps[step] for step in sorted(steps)] if usual else None
+
+
+def _positive(values: list[str]) -> str:
+    ill = [value for value in values if flag(value) != 0 and not names.says(value, names.HEALTHY)]
+    if len(ill) != 1:
+        raise question("Which of the two classes is the positive one?", "--positive", values)
+    return ill[0]

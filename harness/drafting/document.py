@@ -1,0 +1,86 @@
+"""Writes a draft as a commented benchmark file."""
+
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from harness.drafting.draft import Draft
+
+MEANINGS = {
+    "table": "The labels. Paths start at the data folder.",
+    "images": "Where the images are.",
+    "id": "The column that names each image, with or without its extension.",
+    "eyes": "A row holds both eyes: {eye} stands for each of these words in turn.",
+    "file": "How an image's name is made.",
+    "label": "The column of labels. An empty cell is unknown, never a negative.",
+    "labels": "Columns of 1 and 0. An empty cell is unknown, never a negative.",
+    "separator": "What stands between the labels in a cell.",
+    "task": "multi-label, multi-class (one class an image) or ordinal (ordered grades).",
+    "classes": "In order, as named after any recoding. Another value is an error.",
+    "positive": "The class to detect.",
+    "patient": "The column that names the patient, whose images all stay in one part.",
+    "patient_pattern": "Its first group finds the patient in a file's name.",
+    "source": "The column that says where an image is from.",
+    "split": "The column that decides which images are for training, validation and test.",
+}
+# Each example, and the settings that make it needless.
+COMMON_EXAMPLES: dict[str, list[str]] = {
+    'recode = { "not referable" = "<2", referable = ">=2" }': ["labels"],
+    'unknown = ["ungradable"]': [],
+    "patient_pattern = '^(\\d+)_'": ["patient", "patient_pattern", "eyes"],
+}
+EXAMPLES: dict[str, dict[str, list[str]]] = {
+    "folders": COMMON_EXAMPLES | {'drop = ["unsorted"]': []},
+    "table": COMMON_EXAMPLES
+    | {
+        'patient = "patient id"': ["patient", "patient_pattern"],
+        'keep = { quality = ["good", "usable"], age = ">=18" }': [],
+        'split = { column = "site", test = ["Leeds"] }': ["split"],
+        'split = { column = "date", test_from = 2024-01-01 }': ["split"],
+        "skip_missing_images = true": [],
+    },
+}
+
+
+def document(draft: Draft, notes: Iterable[str], folder: Path, home: Path) -> str:
+    """The text of a file in the folder `home`. Both paths are resolved."""
+    file = tomlkit.document()
+    file.add(
+        tomlkit.comment("Drafted by `harness init`. Metrics, recipes and search are defaults.")
+    )
+    for note in notes:
+        printable = "".join(char if char.isprintable() else " " for char in note)
+        for line in textwrap.wrap(f"Check: {printable}", 98, subsequent_indent="  "):
+            file.add(tomlkit.comment(line))
+    file.add(tomlkit.nl())
+    file.add(tomlkit.comment("The data folder. A relative path starts at this file."))
+    near = folder.is_relative_to(home)
+    file.add("data", (folder.relative_to(home) if near else folder).as_posix())
+    dataset = tomlkit.table()
+    for name, value in draft.dataset.items():
+        if name in MEANINGS:
+            dataset.add(tomlkit.comment(MEANINGS[name]))
+        dataset.add(name, _item(value))
+    dataset.add(tomlkit.nl())
+    dataset.add(tomlkit.comment("More that you can set:"))
+    for example, needless in EXAMPLES[draft.dataset["name"]].items():
+        if draft.dataset.keys().isdisjoint(needless):
+            dataset.add(tomlkit.comment(example))
+    file.add("dataset", dataset)
+    return tomlkit.dumps(file)
+
+
+def _item(value: Any) -> Any:
+    """Tables are inline, so that a line added at the end of the file belongs to the dataset."""
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update(value)
+        return table
+    if isinstance(value, list):
+        array = tomlkit.array()
+        array.extend(value)
+        return array.multiline(len(str(value)) > 80)
+    return value

@@ -1,0 +1,47 @@
+"""A draft, and what the user has settled."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.errors import UserError
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command's options. Whatever is empty is inferred."""
+
+    table: tuple[str, ...] = ()
+    sheet: str | None = None
+    folders: bool = False
+    images: str | None = None
+    id: str | None = None
+    labels: str | None = None
+    task: str | None = None
+    classes: str | None = None
+    positive: str | None = None
+    patient: str | None = None
+    patient_pattern: str | None = None
+    split: str | None = None
+    test: str | None = None
+
+
+@dataclass
+class Draft:
+    dataset: dict[str, Any]
+    """The dataset's name and parameters."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should check."""
+
+
+def question(text: str, option: str, choices: Iterable[str]) -> UserError:
+    """The error for what can't be inferred: each choice as the option that makes it."""
+    lines = [f"  {option} {shlex.quote(choice)}" for choice in choices]
+    rest = [f"  (and {len(lines) - 12} more)"] if len(lines) > 12 else []
+    return UserError("\n".join([f"{text} Run the command again with one of:", *lines[:12], *rest]))
+
+
+def listed(option: str) -> list[str]:
+    """The items of an option that holds a comma-separated list."""
+    return [item.strip() for item in option.split(",") if item.strip()]

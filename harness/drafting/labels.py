@@ -1,0 +1,108 @@
+"""Infers which columns hold the labels, and in which form."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from harness.data.tables import flag, folded
+from harness.drafting import names
+from harness.drafting.classes import describe_classes, distinct
+from harness.drafting.draft import Draft, Options, listed, question
+from harness.errors import UserError, some, unknown
+
+MOST_CLASSES = 100
+
+
+def column_named(table: pd.DataFrame, name: str) -> str:
+    for column in table.columns:
+        if folded(column) == folded(name):
+            return column
+    raise unknown("column", name, table.columns)
+
+
+def describe_labels(
+    draft: Draft, table: pd.DataFrame, free: Sequence[str], options: Options
+) -> None:
+    """Add the labels and the task. `free` are the columns that have no other use."""
+    columns = _asked(table, options.labels) if options.labels else _inferred(table, free)
+    if len(columns) > 1 or (options.task == "multi-label" and _is_flags(table[columns[0]])):
+        one_each = bool((table[columns].map(flag).eq(1).sum(axis=1) == 1).all())
+        task = options.task or ("multi-class" if one_each and len(columns) > 2 else "multi-label")
+        draft.dataset |= {"labels": columns, "task": task}
+        if options.positive:
+            draft.dataset["positive"] = options.positive
+        if options.classes:
+            draft.dataset["classes"] = listed(options.classes)
+        if task == "multi-class" and not options.task:
+            draft.notes.append(
+                "Every row marks one label. If more can hold, pass --task multi-label."
+            )
+        return
+    cells = table[columns[0]]
+    draft.dataset["label"] = columns[0]
+    if options.task in (None, "multi-label") and (separator := _separator(cells)):
+        draft.dataset |= {"separator": separator, "task": "multi-label"}
+    else:
+        describe_classes(draft, f"column {columns[0]!r}", cells, options)
+
+
+def _asked(table: pd.DataFrame, option: str) -> list[str]:
+    whole = folded(option) in map(folded, table.columns)  # a name may hold a comma
+    if not (asked := [option] if whole else listed(option)):
+        raise UserError("--labels names no column.")
+    return [column_named(table, name) for name in asked]
+
+
+def _inferred(table: pd.DataFrame, free: Sequence[str]) -> list[str]:
+    filled = [column for column in free if distinct(table[column])]
+    likely = [column for column in filled if not _is_background(column)]
+    yes_no = [column for column in likely if _is_flags(table[column])]
+    named = [c for c in likely if c not in yes_no and _holds_classes(c, table[c])]
+    choices = ([yes_no] if yes_no else []) + [[column] for column in named]
+    if len(choices) == 1:
+        return choices[0]
+    if not filled:
+        raise UserError(
+            f"The table has no labels; its columns are {some(list(table.columns), 10)}."
+        )
+    offers = [",".join(choice) for choice in choices] or filled
+    raise question("Which column holds the labels?", "--labels", offers)
+
+
+def _is_background(column: str) -> bool:
+    """`age` is, but `age-related macular degeneration` and `eye disease` are not."""
+    words = names.words(column)
+    if names.says(column, "quality gradable"):
+        return True
+    if names.says(column, names.LABEL) or len(words) > 3:
+        return False
+    return names.says(column.replace("{eye}", ""), f"{names.BACKGROUND} {names.PATIENT}")
+
+
+def _is_flags(cells: "pd.Series[str]") -> bool:
+    return all(flag(cell) is not None for cell in cells.unique())
+
+
+def _holds_classes(column: str, cells: "pd.Series[str]") -> bool:
+    count = len(distinct(cells))
+    few = 2 <= count <= min(MOST_CLASSES, len(cells) // 2)
+    return few or bool(_separator(cells)) or (count > 1 and names.says(column, names.LABEL))
+
+
+def _separator(cells: "pd.Series[str]") -> str | None:
+    """The mark between the names of a list: some name stands in two different cells."""
+    values = distinct(cells)
+    for mark in ";|,+/ ":
+        lists = [{folded(name) for name in value.split(mark)} - {""} for value in values]
+        alone = {name for items in lists if len(items) == 1 for name in items}
+        together = [name for items in lists if len(items) > 1 for name in items]
+        if mark in ";|" and together:
+            return mark
+        # These marks also occur within one name, as in `mild DR` and `DR, severe`.
+        listed_alone = alone & set(together)
+        decimals = (
+            mark == "," and all(len(items) <= 2 for items in lists) and "".join(together).isdigit()
+        )
+        if len(listed_alone) > max(len(set(together)) / 2, 1) and not decimals:
+            return mark
+    return None

@@ -1,0 +1,113 @@
+"""What the cells of a column say: numbers, dates, and whether they meet a condition."""
+
+import operator
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime
+from typing import Annotated, TypeAlias
+
+import pandas as pd
+from pydantic import BeforeValidator, Field
+
+from harness.data.tables import folded, is_unknown, plain
+from harness.errors import UserError, unknown
+
+Cells: TypeAlias = "pd.Series[str]"
+"""A column. Its index says where each cell is, in words that a message can start with."""
+
+
+def _texts(value: object) -> object:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(v) if isinstance(v, int | float) else v for v in values]
+
+
+Values = Annotated[tuple[str, ...], BeforeValidator(_texts)]
+"""One value or a list of them. Numbers need no quotation marks."""
+Condition = Annotated[Values, Field(min_length=1)]
+"""Values and comparisons such as ">=2". A cell meets the condition if it meets any of them."""
+
+COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+DATE_ORDERS = [
+    "%Y %m %d",
+    *(f"{day_and_month} {year}" for day_and_month in ("%d %m", "%m %d") for year in ("%Y", "%y")),
+    *("%y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
+]
+
+
+def key(cell: str) -> str:
+    """The form in which values are compared: `Mild` is `mild`, and `2.0` is `2`."""
+    return folded(plain(cell))
+
+
+def spellings(cells: Iterable[str]) -> dict[str, str]:
+    """One spelling for each key, whatever the order of the rows."""
+    return {key(cell): plain(cell) for cell in sorted(set(cells), reverse=True)}
+
+
+def number(cell: str) -> float | None:
+    found = re.fullmatch(r"[-+]?(\d+([.,]\d+)?|\.\d+)([eE][-+]?\d+)?", cell)
+    return float(cell.replace(",", ".")) if found else None
+
+
+def mistake(cells: Cells, cell: str, problem: str) -> UserError:
+    """The error for the first cell that holds this value."""
+    return UserError(f"{(cells == cell).idxmax()}, column {cells.name!r}: {cell!r} {problem}")
+
+
+def meets(cells: Cells, condition: Condition) -> "pd.Series[bool]":
+    keys = {cell: key(cell) for cell in cells.unique()}
+    chosen: set[str] = set()
+    for term in condition:
+        if (sign := re.fullmatch(r"([<>]=?)\s*(.+)", term)) and (
+            limit := number(sign[2])
+        ) is not None:
+            known = (cell for cell in keys if not is_unknown(cell))
+            compare = COMPARISONS[sign[1]]
+            named = [cell for cell in keys if keys[cell] == key(term)]  # a category, such as ">60"
+            chosen.update(named or (c for c in known if compare(_amount(cells, c), limit)))
+        elif key(term) in keys.values():
+            chosen.update(cell for cell in keys if keys[cell] == key(term))
+        elif term and number(term) is None:  # an absent number is seldom a typing error
+            raise unknown(f"value of {cells.name!r}", term, keys)
+    return cells.isin(chosen)
+
+
+def _amount(cells: Cells, cell: str) -> float:
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
+        raise mistake(cells, cell, "may have decimals or thousands. Write it without the comma.")
+    if (amount := number(cell)) is None:
+        raise mistake(cells, cell, "is not a number, so it can't be compared. Correct or empty it.")
+    return amount
+
+
+def dates(cells: Cells, date_format: str | None) -> "pd.Series[date]":
+    """Without a format, the whole column must have exactly one reading."""
+    way_out = 'Write dates as 2024-01-31, or set date_format, such as "%d/%m/%Y", in the split.'
+    readings: dict[str, dict[str, date]] = {order: {} for order in DATE_ORDERS}
+    if date_format:
+        readings = {date_format: {}}
+    for cell in cells.unique():
+        for order, reading in list(readings.items()):
+            if day := _date(cell, order, exact=bool(date_format)):
+                reading[cell] = day
+            else:
+                del readings[order]
+        if not readings:
+            raise mistake(cells, cell, f"is not a date in the form expected here. {way_out}")
+    first, *others = readings.values()
+    for cell, day in first.items():
+        for other in others:
+            if other[cell] != day:
+                raise mistake(cells, cell, f"could be {day} or {other[cell]}. {way_out}")
+    return cells.map(first)
+
+
+def _date(cell: str, order: str, exact: bool) -> date | None:
+    with suppress(ValueError):
+        return datetime.fromisoformat(cell).date()
+    without_time = re.sub(r"[\sT]+\d{1,2}:\d\d.*", "", cell)
+    with suppress(ValueError, re.error):
+        text = cell if exact else re.sub(r"[-./,\s]+", " ", without_time)
+        return datetime.strptime(text, order).date()
+    return None
