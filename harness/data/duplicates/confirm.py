@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from harness.data.duplicates.neighbours import inner_products
 from harness.data.duplicates.vessels import LEVELS, SIZE, Vessels, find_ridges
 from harness.interfaces.task import Array
 
@@ -41,9 +42,7 @@ def kind_of_match(first: Vessels, second: Vessels) -> str | None:
 
 def _align(first: Vessels, second: Vessels) -> Array | None:
     """The affine map from the first image to the second, if enough landmarks agree on one."""
-    similarity = np.einsum(
-        "ik,jk->ij", first.descriptors.astype(np.float32), second.descriptors.astype(np.float32)
-    )
+    similarity = inner_products(first.descriptors, second.descriptors)
     best = similarity.argmax(axis=1)
     mutual = similarity.argmax(axis=0)[best] == np.arange(len(best))
     matched = mutual & (similarity.max(axis=1) > LEAST_SIMILARITY)

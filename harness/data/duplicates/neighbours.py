@@ -13,6 +13,7 @@ from harness.interfaces.task import Array
 
 TREES = 10
 LEAF = 400
+BLOCK = 8
 
 
 def nearest_rows(vectors: Array, owners: Array, pool: Executor) -> Array:
@@ -26,11 +27,18 @@ def nearest_rows(vectors: Array, owners: Array, pool: Executor) -> Array:
     return found
 
 
+def inner_products(rows: Array, others: Array) -> Array:
+    """`rows @ others.T`, in blocks too small for BLAS to start threads that compete with ours."""
+    blocks = np.resize(rows, (-(-len(rows) // BLOCK), BLOCK, rows.shape[1])).astype(np.float32)
+    products: Array = blocks @ others.T.astype(np.float32, order="C")
+    return products.reshape(-1, len(others))[: len(rows)]
+
+
 def _search_tree(vectors: Array, owners: Array, seed: int) -> Array:
     nearest = np.empty(len(vectors), np.int32)
     for rows in _leaves(vectors, np.arange(len(vectors)), np.random.default_rng(seed)):
         leaf = vectors[rows].astype(np.float32)
-        closeness = leaf @ leaf.T.copy() - (leaf**2).sum(axis=1) / 2
+        closeness = inner_products(leaf, leaf) - (leaf**2).sum(axis=1) / 2
         same = owners[rows, None] == owners[rows]
         closeness[same] = -np.inf
         nearest[rows] = np.where(same.all(axis=1), -1, rows[closeness.argmax(axis=1)])

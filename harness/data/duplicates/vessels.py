@@ -34,8 +34,9 @@ def trace_vessels(image: Image) -> Vessels:
     points = np.zeros((LANDMARKS, 2), np.uint8)
     descriptors = np.zeros((LANDMARKS, 3 * len(GRID) ** 2), np.int8)
     ridges = find_ridges(contrast)
+    count = min(LANDMARKS, 2 * max(image.shape[:2]) // 3 + 1)  # in a thumbnail the rest are noise
     found = cv2.goodFeaturesToTrack(
-        cv2.GaussianBlur(ridges[0], (0, 0), 1), LANDMARKS, 0.02, 6, mask=inside, blockSize=5
+        cv2.GaussianBlur(ridges[0], (0, 0), 1), count, 0.02, 6, mask=inside, blockSize=5
     )
     if found is not None:
         points[: len(found)] = found[:, 0]
@@ -59,7 +60,7 @@ def _retina(image: Image) -> tuple[Array, Array]:
     red, green, blue = cv2.split(square)
     brightness = cv2.max(cv2.max(red, green), blue)
     disc = cv2.circle(np.zeros((SIZE, SIZE), np.uint8), (SIZE // 2,) * 2, SIZE // 2 - 1, (1,), -1)
-    lit = disc & (brightness > 0.2 * cv2.mean(brightness, disc)[0])
+    lit: Array = disc * (brightness > 0.2 * cv2.mean(brightness, disc)[0])
     lit = cv2.morphologyEx(lit, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
     inside = cv2.erode(lit, np.ones((2 * RIM - 1,) * 2, np.uint8), borderValue=(0,))
     return green.astype(np.float32), inside
@@ -91,5 +92,5 @@ def _describe(ridges: list[Array], points: Array) -> Array:
     samples = np.stack([cv2.GaussianBlur(ridge, (15, 15), 3.2)[y, x] for ridge in ridges], 1)
     samples[:, 0] -= samples[:, 0].mean((1, 2), keepdims=True)
     flat = samples.reshape(len(points), -1)
-    unit: Array = flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-6)
-    return np.rint(127 * unit)
+    scaled: Array = np.rint(127 * flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-6))
+    return scaled
