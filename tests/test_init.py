@@ -96,6 +96,17 @@ def test_a_question_offers_the_option_that_settles_it(columns, answer, expected)
     assert dataset.items() >= (expected or {"label": "edema risk"}).items()
 
 
+def test_a_stray_word_among_flags_is_named_and_can_be_declared_unknown():
+    put(*(f"{row}.jpg" for row in range(2, 22)))
+    rows = [f"{row},{row % 2},{'ungradable' if row == 9 else row // 12}" for row in range(2, 22)]
+    put("labels.csv", text="\n".join(["id,DR,AMD", *rows]))
+    with pytest.raises(UserError, match="line 9, column 'AMD': 'ungradable'"):
+        run()
+    dataset, output = run("--unknown Ungradable")
+    assert dataset["labels"] == ["DR", "AMD"]
+    assert "unknown, not negative: 9." in output
+
+
 def test_several_tables_are_a_question():
     table("first.csv", DR="01")
     table("second.csv", DR="10")

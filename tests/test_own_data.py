@@ -12,7 +12,7 @@ CLINIC = """\
 image,grade,DR,AMD,findings,kind,patient,site,day,quality
 a,0,0,1,AMD,normal,p1,York,2023-01-05,good
 b,2,1,1,DR; AMD,Glaucoma,P1,York,2023-06-01,good
-c,10,1,,DR,glaucoma,p2,Hull,2024-02-01,poor
+c,10,1,,DR,glaucoma.,p2,Hull,2024-02-01,poor
 d,,,0,,,p3,Leeds,2024-03-01,good
 """
 
@@ -185,6 +185,8 @@ def test_a_table_and_a_folder_for_each_part(read, tmp_path):
         ({"text": "image,DR\na,0\nb,1\na.jpg,1\n"}, r"two rows: .*line 2 and .*line 4"),
         ({"text": "image,DR\na,0\n,1\n"}, "line 3: column 'image' is empty"),
         ({"text": "image,DR\na,0\nb,0\n"}, "nothing to tell apart"),
+        ({"text": "image,DR\na,\n"}, "Every label in DR is unknown"),
+        ({"text": "image;DR;n\na;0;1.234\nb;1;0,5\n", "keep": {"n": ">5"}}, "'1.234' may have"),
         ({"label": "kind"}, "Set `positive`"),
         ({"label": "site", "task": "ordinal"}, "List them in `classes`"),
         ({"label": "grade", "classes": [0, 2]}, "line 4: '10' is not one of the classes"),

@@ -32,6 +32,7 @@ def init(
     task: Annotated[str | None, _option("KIND", "multi-label, multi-class or ordinal.")] = None,
     classes: Annotated[str | None, _option("NAME,...", "The classes, lowest grade first.")] = None,
     positive: Annotated[str | None, _option("NAME", "The positive one of two classes.")] = None,
+    unknown: Annotated[str, _option("VALUE,...", "Labels that mean 'not graded'.")] = "",
     patient: Annotated[str | None, _option("COLUMN", "The patient column, or 'none'.")] = None,
     patient_pattern: Annotated[
         str | None, _option("REGEX", "Its first group finds the patient in a file's name.")
@@ -67,6 +68,7 @@ def init(
         task=task,
         classes=classes,
         positive=positive,
+        unknown=unknown,
         patient=patient,
         patient_pattern=patient_pattern,
         split=split,

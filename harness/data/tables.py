@@ -95,7 +95,7 @@ def is_unknown(cell: str) -> bool:
 
 def folded(text: str) -> str:
     """The form in which names are compared: without case and spaces."""
-    return "".join(text.casefold().split())
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _check_size(path: Path, size: int) -> None:

@@ -35,7 +35,7 @@ def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: Op
         whole = all(re.fullmatch(r"-?\d+", value) for value in values)
         if not numbered or values == ICDR or names.says(title, names.GRADE) or _by_severity(values):
             found["task"] = "ordinal"
-            draft.notes.append("If the classes have no order, pass --task multi-class.")
+            draft.notes.append("The classes are taken as grades. If not, pass --task multi-class.")
         elif whole:
             text = f"Are {some(grades, 8)} in {title} grades, or classes without an order?"
             raise question(text, "--task", ["ordinal", "multi-class"])
@@ -50,7 +50,7 @@ def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: Op
         if steps[0] < 0 or steps[-1] - steps[0] >= len(steps):
             draft.notes.append(
                 f"The grades are {some(grades, 10)}. Add any that is absent to `classes`, and"
-                " move a code for 'not graded' to `unknown`."
+                " name a code for 'not graded' with --unknown."
             )
     if options.positive:
         found["positive"] = options.positive

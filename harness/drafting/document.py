@@ -20,6 +20,7 @@ MEANINGS = {
     "separator": "What stands between the labels in a cell.",
     "task": "multi-label, multi-class (one class an image) or ordinal (ordered grades).",
     "classes": "In order, as named after any recoding. Another value is an error.",
+    "unknown": "Values that mean that the label is not known.",
     "positive": "The class to detect.",
     "patient": "The column that names the patient, whose images all stay in one part.",
     "patient_pattern": "Its first group finds the patient in a file's name.",
@@ -29,7 +30,7 @@ MEANINGS = {
 # Each example, and the settings that make it needless.
 COMMON_EXAMPLES: dict[str, list[str]] = {
     'recode = { "not referable" = "<2", referable = ">=2" }': ["labels"],
-    'unknown = ["ungradable"]': [],
+    'unknown = ["ungradable"]': ["unknown"],
     "patient_pattern = '^(\\d+)_'": ["patient", "patient_pattern", "eyes"],
 }
 EXAMPLES: dict[str, dict[str, list[str]]] = {

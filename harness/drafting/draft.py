@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.data.tables import folded, plain
 from harness.errors import UserError
 
 
@@ -21,6 +22,7 @@ class Options:
     task: str | None = None
     classes: str | None = None
     positive: str | None = None
+    unknown: str = ""
     patient: str | None = None
     patient_pattern: str | None = None
     split: str | None = None
@@ -40,6 +42,10 @@ def question(text: str, option: str, choices: Iterable[str]) -> UserError:
     lines = [f"  {option} {shlex.quote(choice)}" for choice in choices]
     rest = [f"  (and {len(lines) - 12} more)"] if len(lines) > 12 else []
     return UserError("\n".join([f"{text} Run the command again with one of:", *lines[:12], *rest]))
+
+
+def is_declared_unknown(cell: str, options: Options) -> bool:
+    return folded(plain(cell)) in map(folded, listed(options.unknown))
 
 
 def listed(option: str) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.drafting import names
 from harness.drafting.classes import describe_classes
-from harness.drafting.draft import Draft, Options
+from harness.drafting.draft import Draft, Options, is_declared_unknown
 from harness.errors import UserError, some
 
 NO_CLASSES = "images imgs masks left right od os original cropped resized"
@@ -36,7 +36,8 @@ def draft_folders(folder: Path, images: Sequence[Path], options: Options) -> Dra
     draft = Draft({"name": "folders"})
     if root != folder:
         draft.dataset["images"] = options.images or root.relative_to(folder).as_posix()
-    describe_classes(draft, "the folders' names", classes, options)
+    known = [name for name in classes if not is_declared_unknown(name, options)]
+    describe_classes(draft, "the folders' names", known, options)
     if pattern := options.patient_pattern or names.patient_pattern(parts[-1] for parts in paths):
         draft.dataset["patient_pattern"] = pattern
     return draft

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import get_args
 
 from harness.data.folders import files_under, is_image
-from harness.drafting.draft import Draft, Options
+from harness.drafting.draft import Draft, Options, listed
 from harness.drafting.folders import draft_folders
 from harness.drafting.table import NoTableError, draft_table
 from harness.errors import UserError, unknown
@@ -21,6 +21,8 @@ def infer(folder: Path, options: Options) -> tuple[Draft, Listing]:
     if options.patient and options.patient_pattern:
         raise UserError("Pass --patient or --patient-pattern, not both.")
     draft = _draft(folder, options)
+    if options.unknown:
+        draft.dataset["unknown"] = listed(options.unknown)
     return draft, build(Dataset, draft.dataset).read(folder)  # type: ignore[type-abstract]
 
 

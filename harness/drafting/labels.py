@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from harness.data.tables import flag, folded
+from harness.data.tables import flag, folded, plain
 from harness.drafting import names
 from harness.drafting.classes import describe_classes, distinct
-from harness.drafting.draft import Draft, Options, listed, question
+from harness.drafting.draft import Draft, Options, is_declared_unknown, listed, question
 from harness.errors import UserError, some, unknown
 
 MOST_CLASSES = 100
@@ -24,6 +24,8 @@ def describe_labels(
     draft: Draft, table: pd.DataFrame, free: Sequence[str], options: Options
 ) -> None:
     """Add the labels and the task. `free` are the columns that have no other use."""
+    if options.unknown:
+        table = table.map(lambda cell: "" if is_declared_unknown(cell, options) else cell)
     columns = _asked(table, options.labels) if options.labels else _inferred(table, free)
     if len(columns) > 1 or (options.task == "multi-label" and _is_flags(table[columns[0]])):
         one_each = bool((table[columns].map(flag).eq(1).sum(axis=1) == 1).all())
@@ -80,7 +82,9 @@ def _is_background(column: str) -> bool:
 
 
 def _is_flags(cells: "pd.Series[str]") -> bool:
-    return all(flag(cell) is not None for cell in cells.unique())
+    """A stray word does not hide a label; reading the draft names its line."""
+    others = [cell for cell in cells.unique() if flag(cell) is None]
+    return cells.isin(others).mean() <= 0.05 and not any(map(str.isdigit, map(plain, others)))
 
 
 def _holds_classes(column: str, cells: "pd.Series[str]") -> bool:

@@ -19,7 +19,7 @@ LABEL = f"{GRADE} label labels class diagnosis diagnoses disease finding finding
 BACKGROUND = (
     f"{SITE} age sex gender male female eye side laterality date day time year visit camera"
     " device quality gradable ungradable grader note notes comment comments remarks width height"
-    " fold"
+    " fold id"
 )
 HEALTHY = "normal healthy control controls negative no non not nrg"
 

@@ -36,13 +36,20 @@ DATE_ORDERS = [
 
 
 def key(cell: str) -> str:
-    """The form in which values are compared: `Mild` is `mild`, and `2.0` is `2`."""
-    return folded(plain(cell))
+    """The form in which values are compared: `Mild.` is `mild`, and `2.0` is `2`."""
+    return folded(plain(cell)).rstrip(".") or cell
 
 
 def spellings(cells: Iterable[str]) -> dict[str, str]:
     """One spelling for each key, whatever the order of the rows."""
-    return {key(cell): plain(cell) for cell in sorted(set(cells), reverse=True)}
+    longest_first = sorted(set(cells), key=lambda cell: (len(cell), cell), reverse=True)
+    return {key(cell): plain(cell) for cell in longest_first}
+
+
+def unified(cells: Cells) -> Cells:
+    """The column with each value in one spelling."""
+    spelled = spellings(cells)
+    return cells.map(lambda cell: spelled[key(cell)])
 
 
 def number(cell: str) -> float | None:
@@ -57,25 +64,26 @@ def mistake(cells: Cells, cell: str, problem: str) -> UserError:
 
 def meets(cells: Cells, condition: Condition) -> "pd.Series[bool]":
     keys = {cell: key(cell) for cell in cells.unique()}
+    commas = any("," in cell for cell in keys)
     chosen: set[str] = set()
     for term in condition:
-        if (sign := re.fullmatch(r"([<>]=?)\s*(.+)", term)) and (
-            limit := number(sign[2])
-        ) is not None:
+        sign = re.fullmatch(r"([<>]=?)\s*(.+)", term)
+        if key(term) in keys.values():  # first, since ">60" may be a category
+            chosen.update(cell for cell in keys if keys[cell] == key(term))
+        elif sign and (limit := number(sign[2])) is not None:
             known = (cell for cell in keys if not is_unknown(cell))
             compare = COMPARISONS[sign[1]]
-            named = [cell for cell in keys if keys[cell] == key(term)]  # a category, such as ">60"
-            chosen.update(named or (c for c in known if compare(_amount(cells, c), limit)))
-        elif key(term) in keys.values():
-            chosen.update(cell for cell in keys if keys[cell] == key(term))
+            chosen.update(c for c in known if compare(_amount(cells, c, commas), limit))
         elif term and number(term) is None:  # an absent number is seldom a typing error
             raise unknown(f"value of {cells.name!r}", term, keys)
     return cells.isin(chosen)
 
 
-def _amount(cells: Cells, cell: str) -> float:
-    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell):
-        raise mistake(cells, cell, "may have decimals or thousands. Write it without the comma.")
+def _amount(cells: Cells, cell: str, commas: bool) -> float:
+    # A point marks thousands only for those who write decimals with a comma.
+    if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", cell) and commas:
+        way_out = "Write decimals with a point, and thousands without a mark."
+        raise mistake(cells, cell, f"may have decimals or thousands. {way_out}")
     if (amount := number(cell)) is None:
         raise mistake(cells, cell, "is not a number, so it can't be compared. Correct or empty it.")
     return amount

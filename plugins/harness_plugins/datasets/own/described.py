@@ -51,6 +51,8 @@ class Described(Dataset):
     def targets(self, marks: pd.DataFrame, ordered: bool = False) -> tuple[Task, pd.DataFrame]:
         """Recode and order the marks. `ordered` says that their order is the user's own."""
         ordered = ordered or all(number(name) is not None for name in marks.columns)
+        if marks.isna().all(axis=None):
+            raise UserError(f"Every label in {marks.columns.name or 'the columns'} is unknown.")
         marks = self._recoded(marks)
         marks = self._as_listed(marks) if self.classes else marks
         names = self._order(list(marks.columns), ordered or bool(self.classes))
@@ -101,10 +103,8 @@ class Described(Dataset):
         return pd.DataFrame({name: marks.get(name, absent) for name in self.classes})
 
     def _order(self, names: list[str], ordered: bool) -> list[str]:
-        if len(names) < (1 if self.task == "multi-label" else 2):
-            raise UserError(
-                f"There is nothing to tell apart: the labels hold {some(names) or 'no value'}."
-            )
+        if len(names) == 1 and self.task != "multi-label":
+            raise UserError(f"There is nothing to tell apart: every image is {names[0]!r}.")
         binary = len(names) == 2 and self.task != "multi-label"
         if self.positive is not None:
             if not binary:

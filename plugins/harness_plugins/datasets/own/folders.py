@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from os.path import relpath
 from pathlib import Path
 from unicodedata import normalize
 
@@ -43,7 +44,7 @@ class ClassFolders(Described):
         uses = Counter(rest for *_, rest in found)
         examples = [
             Example(
-                id=rest if uses[rest] == 1 else path.relative_to(folder).as_posix(),
+                id=rest if uses[rest] == 1 else Path(relpath(path, folder)).as_posix(),
                 path=path,
                 targets=tuple(row),
                 part=part,

@@ -11,7 +11,7 @@ from harness.data.tables import flags, folded, is_unknown, read_table
 from harness.errors import UserError
 from harness.interfaces.dataset import Example, Listing
 from harness.terminal import say
-from harness_plugins.datasets.own.cells import Cells, Condition, Values, key, meets, spellings
+from harness_plugins.datasets.own.cells import Cells, Condition, Values, key, meets, unified
 from harness_plugins.datasets.own.described import ByPart, Described, with_test_part
 from harness_plugins.datasets.own.split import Split
 
@@ -70,6 +70,8 @@ class Table(Described):
         marks = self.marks(rows[self.label], self.separator) if self.label else self._flags(rows)
         task, targets = self.targets(marks, ordered=bool(self.labels))
         rows[PATIENT] = self._patients(rows)
+        if self.source:
+            rows[self.source] = unified(rows[self.source])
         if self.split:
             rows[PART] = self.split.parts(rows[self.split.column])
         used = {*OURS, self.id, self.label, *self.labels}
@@ -167,8 +169,7 @@ class Table(Described):
             patients = rows[self.patient].mask(absent, patients)
         elif self.patient_pattern:
             patients = rows[FILE].map(self.patient_in)
-        spelled = spellings(patients)
-        return patients.map(lambda patient: spelled[key(patient)])
+        return unified(patients)
 
 
 def _check_ids(rows: pd.DataFrame, column: str) -> None:
