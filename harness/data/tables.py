@@ -98,6 +98,17 @@ def folded(text: str) -> str:
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def key(cell: str) -> str:
+    """The form in which values are compared: `Mild.` is `mild`, and `2.0` is `2`."""
+    return folded(plain(cell)).rstrip(".") or cell
+
+
+def spellings(cells: Iterable[str]) -> dict[str, str]:
+    """One spelling for each key, whatever the order of the rows."""
+    longest_first = sorted(set(cells), key=lambda cell: (len(cell), cell), reverse=True)
+    return {key(cell): plain(cell) for cell in longest_first}
+
+
 def _check_size(path: Path, size: int) -> None:
     if size > MOST_BYTES:
         raise UserError(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from harness.data.tables import flag, folded, is_unknown, plain
+from harness.data.tables import flag, is_unknown, spellings
 from harness.drafting import names
 from harness.drafting.draft import Draft, Options, listed, question
 from harness.errors import some
@@ -21,8 +21,7 @@ SEVERITY = [
 
 def distinct(cells: Iterable[str]) -> list[str]:
     """The known values, each in one spelling."""
-    known = sorted({plain(cell) for cell in set(cells) if not is_unknown(cell)}, reverse=True)
-    return sorted({folded(value): value for value in known}.values())
+    return sorted(spellings(cell for cell in set(cells) if not is_unknown(cell)).values())
 
 
 def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: Options) -> None:

@@ -2,7 +2,6 @@
 
 import operator
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime
 from typing import Annotated, TypeAlias
@@ -10,7 +9,7 @@ from typing import Annotated, TypeAlias
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
-from harness.data.tables import folded, is_unknown, plain
+from harness.data.tables import is_unknown, key, spellings
 from harness.errors import UserError, unknown
 
 Cells: TypeAlias = "pd.Series[str]"
@@ -33,17 +32,6 @@ DATE_ORDERS = [
     *(f"{day_and_month} {year}" for day_and_month in ("%d %m", "%m %d") for year in ("%Y", "%y")),
     *("%y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y"),
 ]
-
-
-def key(cell: str) -> str:
-    """The form in which values are compared: `Mild.` is `mild`, and `2.0` is `2`."""
-    return folded(plain(cell)).rstrip(".") or cell
-
-
-def spellings(cells: Iterable[str]) -> dict[str, str]:
-    """One spelling for each key, whatever the order of the rows."""
-    longest_first = sorted(set(cells), key=lambda cell: (len(cell), cell), reverse=True)
-    return {key(cell): plain(cell) for cell in longest_first}
 
 
 def unified(cells: Cells) -> Cells:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from harness.data.tables import flag
+from harness.data.tables import flag, key
 from harness.errors import UserError, some, unknown
 from harness.interfaces.dataset import Dataset, Example, Part
 from harness.interfaces.task import Task, TaskKind
 from harness_plugins.datasets.own import labels
-from harness_plugins.datasets.own.cells import Cells, Condition, Values, key, meets, number
+from harness_plugins.datasets.own.cells import Cells, Condition, Values, meets, number
 
 ByPart = str | dict[Part, str]
 """A path from the data folder, or one for each part."""

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from harness.data.tables import is_unknown
+from harness.data.tables import is_unknown, key, spellings
 from harness.errors import UserError
-from harness_plugins.datasets.own.cells import Cells, key, mistake, spellings
+from harness_plugins.datasets.own.cells import Cells, mistake
 
 MOST_NAMES = 1000
 

@@ -7,11 +7,11 @@ import pandas as pd
 from pydantic import model_validator
 
 from harness.data.folders import ImageIndex
-from harness.data.tables import flags, folded, is_unknown, read_table
+from harness.data.tables import flags, folded, is_unknown, key, read_table
 from harness.errors import UserError
 from harness.interfaces.dataset import Example, Listing
 from harness.terminal import say
-from harness_plugins.datasets.own.cells import Cells, Condition, Values, key, meets, unified
+from harness_plugins.datasets.own.cells import Cells, Condition, Values, meets, unified
 from harness_plugins.datasets.own.described import ByPart, Described, with_test_part
 from harness_plugins.datasets.own.split import Split
 
