@@ -24,3 +24,8 @@ def some(items: Sequence[str], most: int = 5) -> str:
     """The first few items, for a message."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
+
+
+def cause(error: BaseException) -> str:
+    """An error in one line."""
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

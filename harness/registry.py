@@ -10,8 +10,9 @@ import pluggy
 from pydantic import ValidationError
 
 from harness import hooks
-from harness.errors import UserError, unknown
+from harness.errors import UserError, cause, unknown
 from harness.interfaces.component import Component
+from harness.interfaces.task import Task
 
 C = TypeVar("C", bound=Component)
 
@@ -40,7 +41,7 @@ class Registry:
             try:
                 self.register(entry.load(), entry.value)
             except Exception as error:
-                self.broken[entry.value] = f"{type(error).__name__}: {error}"
+                self.broken[entry.value] = cause(error)
 
     def register(self, plugin: object, name: str) -> None:
         self._manager.register(plugin, name)
@@ -80,7 +81,7 @@ class Registry:
             try:
                 offers += list(plugin.function(*(arguments[name] for name in plugin.argnames)))
             except Exception as error:
-                self.broken[plugin.plugin_name] = f"{type(error).__name__}: {error}"
+                self.broken[plugin.plugin_name] = cause(error)
         return offers
 
 
@@ -120,3 +121,11 @@ def invalid(what: str, error: ValidationError) -> UserError:
     rule = first["msg"].removeprefix("Value error, ")
     got = f" (got {first['input']!r})" if place and first["type"] != "missing" else ""
     return UserError(f"Bad setting for {what}: {place + ': ' if place else ''}{rule}{got}.")
+
+
+def check_task(component: Component, task: Task) -> None:
+    if task.kind not in component.tasks:
+        raise UserError(
+            f"The {component.name} {component.kind} suits {' and '.join(component.tasks)} tasks, "
+            f"and this one is {task.kind}."
+        )

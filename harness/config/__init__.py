@@ -1,0 +1,1 @@
+"""Benchmarks and recipes: what to run, as data."""

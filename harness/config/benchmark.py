@@ -1,0 +1,104 @@
+"""A benchmark file: data, metrics, recipes, published figures and what to search."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from harness.errors import UserError, unknown
+from harness.interfaces.component import Fidelity
+from harness.registry import invalid, registry
+
+Table = dict[str, Any]
+Spec = str | Table
+DEFAULTS = tomllib.loads((Path(__file__).parent / "defaults.toml").read_text())
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Shares(Section):
+    """The parts to carve out where the dataset has none, as shares of the images being split."""
+
+    validation: float = Field(0.15, gt=0, lt=1)
+    test: float = Field(0.2, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _leave_training_data(self) -> "Shares":
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test must add up to less than 1")
+        return self
+
+
+class SearchSection(Section):
+    """The candidates. An empty list stands for every installed component that suits the task."""
+
+    budget: str = DEFAULTS["search"]["budget"]
+    backbones: list[Spec] = Field(DEFAULTS["search"]["backbones"], min_length=1)
+    heads: list[Spec] = []
+    samplers: list[Spec] = []
+    ensemblers: list[Spec] = []
+    recipe: Table = {}
+    """Settings that every trial starts from."""
+
+
+class Benchmark(Section):
+    name: str
+    title: str = ""
+    version: int = 1
+    """Raised when the training data or the metrics change, so that old rows rank apart."""
+    data: Path | None = None
+    dataset: Spec
+    skip_missing_images: bool = False
+    split: Shares = Shares()
+    metrics: list[Spec] = []
+    score: str = ""
+    score_training_part: bool = False
+    published_protocol: Literal["best-test-epoch", "split-after-sampling"] = "best-test-epoch"
+    fidelity: Fidelity | None = None
+    """The default fidelity, if it should not follow the hardware."""
+    recipes_from: str | None = None
+    """A registered benchmark whose recipes and their defaults this one has too."""
+    defaults: Table = {}
+    recipes: dict[str, Table] = DEFAULTS["recipes"]
+    search: SearchSection = SearchSection()
+
+
+def load_benchmark(name: str | Path) -> Benchmark:
+    """From a registered name or a TOML file."""
+    path = Path(name)
+    if path.suffix.lower() != ".toml":
+        known = registry().benchmarks()
+        if str(name) not in known:
+            raise unknown("benchmark", str(name), known)
+        path = known[str(name)]
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"Can't read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise UserError(f"{path} is not TOML in UTF-8: {error}.") from None
+    for key in table.keys() - Benchmark.model_fields.keys():
+        raise unknown(f"key in {path}", key, Benchmark.model_fields)
+    if isinstance(table.get("data"), str):
+        table["data"] = path.parent / Path(table["data"]).expanduser()
+    try:
+        benchmark = Benchmark.model_validate({"name": path.stem, **table})
+    except ValidationError as error:
+        raise invalid(str(path), error) from None
+    if not benchmark.recipes_from:
+        return benchmark
+    if benchmark.recipes_from not in (others := registry().benchmarks().keys() - {str(name)}):
+        raise unknown("benchmark to take recipes from", benchmark.recipes_from, others)
+    origin = load_benchmark(benchmark.recipes_from)
+    borrowed = {key: recipe | {"published": {}} for key, recipe in origin.recipes.items()}
+    recipes, defaults = borrowed | table.get("recipes", {}), origin.defaults | benchmark.defaults
+    return benchmark.model_copy(update={"recipes": recipes, "defaults": defaults})
+
+
+def as_table(spec: object) -> Table:
+    """A component's spec in its long form."""
+    return dict(spec) if isinstance(spec, Mapping) else {"name": spec}

@@ -1,0 +1,83 @@
+"""What the user asks of one command."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from harness.errors import UserError
+from harness.interfaces.component import Fidelity
+from harness.results import Protocol
+from harness.workspace import DEFAULT_WORKDIR
+
+
+class Options(BaseModel):
+    """The fields are the command line's options of the same names."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    data: Path | None = None
+    workdir: Path = DEFAULT_WORKDIR
+    only: list[str] = []
+    fidelity: Fidelity | None = None
+    protocol: Protocol = "held-out"
+    settings: dict[str, Any] = {}
+    """From `--set`. A dotted key is a parameter of a component, or of the dataset."""
+    substitutes: dict[str, str] = {}
+    seed: int = Field(0, ge=0)
+    seeds: int = Field(1, ge=1)
+    validation_only: bool = False
+    skip_missing_images: bool = False
+
+    budget: str | None = None
+    trials: int | None = Field(None, ge=1)
+    workers: int | None = Field(None, ge=1)
+    ray_address: str | None = None
+
+    @property
+    def dataset_settings(self) -> dict[str, Any]:
+        return {
+            key.removeprefix("dataset."): value
+            for key, value in self.settings.items()
+            if key.startswith("dataset.")
+        }
+
+    @property
+    def recipe_settings(self) -> dict[str, Any]:
+        return {k: v for k, v in self.settings.items() if not k.startswith("dataset.")}
+
+    @property
+    def changes(self) -> list[str]:
+        return [f"{key}={value}" for key, value in sorted(self.settings.items())]
+
+
+def parse_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
+    parsed = {}
+    for pair in pairs:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not key or not value:
+            raise UserError(f"{option} takes KEY=VALUE; got {pair!r}.")
+        parsed[key] = value
+    return parsed
+
+
+def parse_value(text: str) -> Any:
+    """A TOML value, or else a bare word or a list of words with commas."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return [word.strip() for word in text.split(",")] if "," in text else text
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from text such as 90s, 15m or 1h30m."""
+    units = {"s": 1, "m": 60, "min": 60, "h": 3600}
+    term = r"(\d+(?:\.\d+)?)\s*(s|min|m|h)\s*"
+    if re.fullmatch(f"(?:{term})+", text.lower()):
+        seconds = sum(float(n) * units[unit] for n, unit in re.findall(term, text.lower()))
+        if seconds > 0:
+            return seconds
+    raise UserError(f"A budget is a time with its unit, such as 90s, 15m or 1h30m; got {text!r}.")

@@ -1,0 +1,119 @@
+"""A recipe: everything that decides how one network is trained. A table row is one; so is a trial."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from harness.errors import UserError, unknown
+from harness.interfaces.augmentation import Augmentation
+from harness.interfaces.backbone import Backbone
+from harness.interfaces.component import Component
+from harness.interfaces.head import Head
+from harness.interfaces.loss import Loss
+from harness.interfaces.preprocessor import Preprocessor
+from harness.interfaces.sampler import Sampler
+from harness.interfaces.task import Task
+from harness.registry import build, check_task, invalid
+from harness.stores.keys import key_of
+
+AS_SPEC = PlainSerializer(Component.spec)
+
+
+def _by_name(interface: type[Component]) -> PlainValidator:
+    return PlainValidator(partial(_build, interface))
+
+
+def _build(interface: type[Component], spec: object) -> Component:
+    return build(interface, spec)
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    preprocess: tuple[Annotated[Preprocessor, _by_name(Preprocessor), AS_SPEC], ...]
+    image_size: int = Field(224, ge=32, le=2048)
+    sampler: Annotated[Sampler, _by_name(Sampler), AS_SPEC]
+    augmentation: Annotated[Augmentation, _by_name(Augmentation), AS_SPEC]
+    backbone: tuple[Annotated[Backbone, _by_name(Backbone), AS_SPEC], ...]
+    head: Annotated[Head, _by_name(Head), AS_SPEC]
+    loss: Annotated[Loss, _by_name(Loss), AS_SPEC]
+
+    unfreeze: float = Field(1.0, ge=0, le=1)
+    """The share of each backbone's blocks that train, from the top. At 0, features are stored."""
+    views: int = Field(2, ge=1)
+    """With stored features: the plain image, and this many less one augmented copies."""
+    start_from: "Recipe | None" = None
+    """A recipe whose trained head is this one's starting point."""
+
+    epochs: int = Field(12, ge=1)
+    batch_size: int = Field(16, ge=1)
+    micro_batch: int | None = Field(None, ge=1)
+    """Images in one pass; gradients accumulate up to `batch_size`. None fits it to the hardware."""
+    optimizer: Literal["adamw", "adam"] = "adamw"
+    learning_rate: float = Field(1e-3, gt=0)
+    backbone_learning_rate: float | None = Field(None, gt=0)
+    layer_decay: float = Field(1.0, gt=0, le=1)
+    weight_decay: float = Field(0.05, ge=0)
+    schedule: Literal["cosine", "restarts", "plateau"] = "cosine"
+    plateau_factor: float = Field(0.2, gt=0, lt=1)
+    plateau_patience: int = Field(2, ge=1)
+    patience: int | None = Field(None, ge=1)
+    """Stop after this many epochs without a lower validation loss."""
+    keep: Literal["best-score", "best-loss", "last"] = "best-score"
+    flip_at_test: bool = False
+
+    @model_validator(mode="after")
+    def _head_gets_its_backbones(self) -> "Recipe":
+        if (given := len(self.backbone)) != (needed := self.head.backbones):
+            raise ValueError(f"the {self.head.name} head reads {needed} backbone(s), not {given}")
+        return self
+
+    @classmethod
+    def parse(cls, table: Mapping[str, Any], what: str = "the recipe") -> "Recipe":
+        for key in table.keys() - cls.model_fields.keys():
+            raise unknown("setting", key, cls.model_fields)
+        if "backbone" not in table:
+            raise UserError(f"Name a backbone for {what}.")
+        lists = {key: listed(table[key]) for key in ("backbone", "preprocess") if key in table}
+        try:
+            return cls.model_validate({**table, **lists})
+        except ValidationError as error:
+            raise invalid(what, error) from None
+
+    def but(self, **changes: Any) -> "Recipe":
+        return Recipe.parse(dict(self) | changes)
+
+    @property
+    def frozen(self) -> bool:
+        return self.unfreeze == 0
+
+    @property
+    def title(self) -> str:
+        return f"{self.head.title} on {' + '.join(b.title for b in self.backbone)}"
+
+    def components(self) -> Iterator[Component]:
+        yield from (*self.preprocess, *self.backbone)
+        yield from (self.sampler, self.augmentation, self.head, self.loss)
+
+    def check(self, task: Task) -> None:
+        for component in self.components():
+            check_task(component, task)
+
+    def key(self) -> str:
+        """Covers the settings, the components' source and the backbones' starting weights."""
+        start = self.start_from and self.start_from.key()
+        return key_of(dict(self) | {"start_from": start}, [b.weights_key() for b in self.backbone])
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]

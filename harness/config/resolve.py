@@ -1,0 +1,145 @@
+"""From a benchmark's tables, a fidelity and the user's settings to recipes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from harness.config.benchmark import DEFAULTS, Benchmark, Table, as_table
+from harness.config.options import Options
+from harness.config.recipe import Recipe, listed
+from harness.errors import UserError, unknown
+from harness.interfaces.backbone import Backbone
+from harness.interfaces.component import Component, Fidelity
+from harness.interfaces.ensembler import Ensembler
+from harness.interfaces.head import Head
+from harness.registry import build
+
+SINGLE_COMPONENTS = ("sampler", "augmentation", "head", "loss")
+NOT_SETTINGS = ("title", "published", *get_args(Fidelity))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of a benchmark: one recipe, or several and their ensembler."""
+
+    name: str
+    title: str
+    published: dict[str, float]
+    recipes: tuple[Recipe, ...]
+    ensembler: Ensembler | None = None
+    substituted: tuple[str, ...] = ()
+
+
+def resolve_entries(benchmark: Benchmark, options: Options, fidelity: Fidelity) -> list[Entry]:
+    used = {
+        _name(spec)
+        for table in benchmark.recipes.values()
+        for spec in listed((benchmark.defaults | table).get("backbone", []))
+    }
+    for name in options.substitutes:
+        if not any(_matches(name, backbone) for backbone in used):
+            raise unknown("backbone to substitute", name, used)
+    names = dict.fromkeys(options.only or benchmark.recipes)
+    return [_entry(benchmark, name, options, fidelity) for name in names]
+
+
+def _entry(benchmark: Benchmark, name: str, options: Options, fidelity: Fidelity) -> Entry:
+    table = _table(benchmark, name)
+    ensembler, members = None, [name]
+    if "members" in table:
+        for key in table.keys() - {"members", "ensembler", "title", "published"}:
+            raise UserError(f"The ensemble {name} can't set {key}: its members do that.")
+        ensembler = build(Ensembler, table.get("ensembler", "average"))
+        members = listed(table["members"])
+        if ensembler.members not in (None, len(members)) or not members:
+            wanted = ensembler.members or "some"
+            raise UserError(f"The ensemble {name} needs {wanted} members, not {len(members)}.")
+    recipes, substituted = [], []
+    for member in members:
+        own = _table(benchmark, member)
+        settings = _settings(benchmark.defaults) | _settings(own)
+        backbones = listed(settings.get("backbone", []))
+        for old, new in options.substitutes.items():
+            if any(_matches(old, spec) for spec in backbones):
+                backbones = [new if _matches(old, spec) else spec for spec in backbones]
+                settings["backbone"] = backbones
+                substituted.append(f"{new} in place of {old}")
+        lower = [layer.get(fidelity, {}) for layer in (benchmark.defaults, own)]
+        recipes.append(resolve(settings, fidelity, lower, options.recipe_settings, member))
+    title, published = table.get("title", name), table.get("published", {})
+    return Entry(name, title, published, tuple(recipes), ensembler, tuple(substituted))
+
+
+def resolve(
+    table: Table, fidelity: Fidelity, lower: list[Table], settings: Table, name: str
+) -> Recipe:
+    """Later layers win: defaults, `table`, the fidelity, the tables in `lower`, `settings`."""
+    what = f"recipe {name}"
+    table = DEFAULTS["recipe"] | table
+    if "head" in settings:  # chosen first, so that the fidelity narrows it too
+        table["head"] = settings["head"]
+        settings = {**settings, "head": _parameters(settings["head"])}
+    if "backbone" in settings:
+        given = listed(settings["backbone"])
+        needed = build(Head, table["head"]).backbones
+        table["backbone"] = given * needed if len(given) == 1 else given
+        settings = {**settings, "backbone": table["backbone"]}
+    recipe = Recipe.parse(table, what)
+    reduced = {key: _at(value, fidelity) for key, value in recipe}
+    recipe = Recipe.parse(reduced | DEFAULTS["fidelity"][fidelity], what)
+    for layer in lower:
+        if "head" in settings:  # the benchmark's tuning of its own head doesn't apply
+            layer = {key: value for key, value in layer.items() if key != "head"}
+        recipe = override(recipe, layer, what)
+    return override(recipe, settings, what)
+
+
+def override(recipe: Recipe, settings: Mapping[str, Any], what: str = "the recipe") -> Recipe:
+    """A name replaces a component. A table without one, or a dotted key, changes parameters."""
+    table = dict(recipe)
+    for key, value in sorted(settings.items()):
+        field, dot, parameter = key.partition(".")
+        value = {parameter: value} if dot else value
+        if not isinstance(value, Mapping) or "name" in value or field not in table:
+            table[field] = value
+        elif field in SINGLE_COMPONENTS:
+            table[field] = _changed(table[field], value)
+        elif field == "backbone":
+            table[field] = [_changed(backbone, value) for backbone in listed(table[field])]
+        else:
+            raise UserError(f"{field} has no parameters, so {key} can't be set.")
+    return Recipe.parse(table, what)
+
+
+def _changed(component: object, parameters: Mapping[str, Any]) -> Table:
+    spec = component.spec() if isinstance(component, Component) else as_table(component)
+    return spec | dict(parameters)
+
+
+def _parameters(spec: object) -> Table:
+    return {key: value for key, value in as_table(spec).items() if key != "name"}
+
+
+def _at(value: Any, fidelity: Fidelity) -> Any:
+    if isinstance(value, tuple):
+        return [_at(item, fidelity) for item in value]
+    return value.at(fidelity) if isinstance(value, Component) else value
+
+
+def _table(benchmark: Benchmark, name: str) -> Table:
+    if name not in benchmark.recipes:
+        raise unknown(f"recipe of {benchmark.name}", name, benchmark.recipes)
+    return benchmark.recipes[name]
+
+
+def _settings(table: Table) -> Table:
+    return {key: value for key, value in table.items() if key not in NOT_SETTINGS}
+
+
+def _name(spec: object) -> str:
+    return spec if isinstance(spec, str) else build(Backbone, spec).title
+
+
+def _matches(name: str, spec: object) -> bool:
+    """A backbone answers to its name with or without the tag of its weights."""
+    return name in (_name(spec), _name(spec).partition(".")[0])

@@ -1,0 +1,112 @@
+"""What is wrong with a dataset, and what the harness does about it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from harness.data.duplicates import contact_sheet
+from harness.data.prepare import Data, patients
+from harness.data.split import PARTS, link
+from harness.errors import UserError, some
+from harness.stores.files import atomic
+
+MOST_MISSING = 0.02
+
+
+class Audit(BaseModel):
+    """Examples are named by id. Counts are from before any example is dropped."""
+
+    counts: dict[str, int]
+    labels: dict[str, dict[str, int]]
+    sources: dict[str, dict[str, int]]
+    missing: list[str]
+    """Rows without an image."""
+    unlisted: list[str]
+    """Images without a row."""
+    unreadable: list[str]
+    unknown_labels: list[str]
+    rare_labels: list[str]
+    """Labels of which some part has no example, once leaks are dropped."""
+    pairs: list[tuple[str, str, str]]
+    """Two images of one eye, and how they are alike."""
+    duplicates: list[list[str]]
+    conflicts: list[list[str]]
+    """Duplicates whose labels disagree."""
+    patients_in_two_parts: list[str]
+    dropped: list[str]
+    """Left out, because a duplicate or the same patient is in a later part."""
+    contact_sheet: str | None = None
+
+    def notes(self) -> list[str]:
+        """What a reader of the scores must know. They name no image."""
+        counted = (
+            (self.missing, "rows without an image, skipped"),
+            (self.dropped, "images dropped that share an eye or a patient with a held-out one"),
+            (self.unknown_labels, "images with unknown labels, masked"),
+        )
+        notes = [f"{len(ids)} {what}" for ids, what in counted if ids]
+        if self.rare_labels:
+            notes.append(f"too rare to be in every part: {some(self.rare_labels)}")
+        return notes
+
+
+def audit(data: Data) -> Audit:
+    same_eye = defaultdict(list)
+    pairs = [(pair.first, pair.second) for pair in data.duplicates]
+    for row, group in enumerate(link(len(data.ids), pairs)):
+        same_eye[group].append(row)
+    duplicates = [rows for rows in same_eye.values() if len(rows) > 1]
+    yes, no = data.targets == 1, data.targets == 0
+    everywhere = np.all([yes[data.rows(part)].any(axis=0) for part in PARTS], axis=0)
+    return Audit(
+        counts=_by_part(data.parts),
+        labels={name: _by_part(data.parts[yes[:, i]]) for i, name in enumerate(data.task.labels)},
+        sources={s: _by_part(data.parts[data.sources == s]) for s in np.unique(data.sources) if s},
+        missing=[example.id for example in data.listing.examples if example.path is None],
+        unlisted=[str(path) for path in data.listing.unlisted],
+        unreadable=list(data.unreadable),
+        unknown_labels=data.ids[np.isnan(data.targets).any(axis=1)].tolist(),
+        rare_labels=np.array(data.task.labels)[~everywhere].tolist(),
+        pairs=[(data.ids[p.first], data.ids[p.second], p.kind) for p in data.duplicates],
+        duplicates=[data.ids[rows].tolist() for rows in duplicates],
+        conflicts=[
+            data.ids[rows].tolist()
+            for rows in duplicates
+            if (yes[rows].any(axis=0) & no[rows].any(axis=0)).any()
+        ],
+        patients_in_two_parts=[
+            name for name, rows in patients(data.examples).items() if len(set(data.parts[rows])) > 1
+        ],
+        dropped=data.ids[data.dropped].tolist(),
+    )
+
+
+def require_usable(data: Data, found: Audit, skip_missing: bool) -> None:
+    """Stop before training if the scores would not be about the dataset that the user has in mind."""
+    rows = len(data.listing.examples)
+    if len(found.missing) > MOST_MISSING * rows and not skip_missing:
+        raise UserError(
+            f"{len(found.missing)} of {rows} rows have no image: {some(found.missing)}. "
+            f"At most {MOST_MISSING:.0%} are skipped. Restore the images, or exclude these rows "
+            "on purpose with --skip-missing-images."
+        )
+    for part in PARTS:
+        if np.isnan(data.targets[data.rows(part)]).all():
+            raise UserError(
+                f"The {part} part has no labelled image: {len(data.ids)} images in "
+                f"{len(set(data.groups))} groups of patients and duplicates are too few to split."
+            )
+
+
+def draw_pairs(data: Data, path: Path) -> None:
+    captions = [f"{id} ({part})" for id, part in zip(data.ids, data.parts, strict=True)]
+    with atomic(path) as scratch:
+        contact_sheet(data.duplicates, data.paths, captions, scratch)
+
+
+def _by_part(parts: Iterable[str]) -> dict[str, int]:
+    counts = Counter(parts)
+    return {part: counts[part] for part in PARTS}

@@ -1,0 +1,173 @@
+"""From a benchmark to its examples, hashed, grouped and split."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from harness.config.benchmark import Benchmark, Shares, as_table
+from harness.config.options import Options
+from harness.data.duplicates import Pair, UnreadableImagesError, find_duplicates
+from harness.data.split import PARTS, link, load_split, save_split, stratify
+from harness.errors import UserError, some
+from harness.interfaces.dataset import Dataset, Example, Listing
+from harness.interfaces.task import Array, Task
+from harness.registry import build
+from harness.stores.files import atomic
+from harness.stores.keys import file_key, key_of
+from harness.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Data:
+    """The examples that have a readable image, in order of id. Arrays have a row for each."""
+
+    dataset: Dataset
+    listing: Listing
+    examples: Sequence[Example]
+    paths: Sequence[Path]
+    digests: Sequence[str]
+    unreadable: Sequence[str]
+    duplicates: Sequence[Pair]
+    groups: Array
+    """The same number for a patient's images and for duplicates."""
+    parts: Array
+    """Each example's part, before any is dropped."""
+
+    @property
+    def task(self) -> Task:
+        return self.listing.task
+
+    @cached_property
+    def ids(self) -> Array:
+        return np.array([example.id for example in self.examples])
+
+    @cached_property
+    def sources(self) -> Array:
+        return np.array([example.source for example in self.examples])
+
+    @cached_property
+    def targets(self) -> Array:
+        return np.array([example.targets for example in self.examples], dtype=np.float32)
+
+    @cached_property
+    def dropped(self) -> Array:
+        """Whether an example is left out because its group reaches into a later part."""
+        rank = np.array([PARTS.index(part) for part in self.parts])
+        latest = np.zeros(self.groups.max() + 1, dtype=int)
+        np.maximum.at(latest, self.groups, rank)
+        return np.asarray(rank < latest[self.groups])
+
+    def rows(self, part: str) -> Array:
+        return np.flatnonzero((self.parts == part) & ~self.dropped)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers the task, the split, and every image and label."""
+        columns = self.ids, self.parts, self.dropped, self.groups, self.targets
+        return key_of(self.task.kind, self.task.labels, self.digests, [c.tolist() for c in columns])
+
+
+def locate(benchmark: Benchmark, options: Options, workspace: Workspace) -> tuple[Dataset, Path]:
+    """The dataset and its folder, which is downloaded first if the user names none."""
+    dataset = build(Dataset, as_table(benchmark.dataset) | options.dataset_settings)
+    if given := options.data or benchmark.data:
+        folder = given.expanduser().resolve()
+        if not folder.is_dir():
+            raise UserError(f"The data folder {given} doesn't exist, or isn't a folder.")
+        return dataset, folder
+    # Drawn images change with the code that draws them. A download doesn't.
+    origin = key_of(dataset if dataset.synthetic else dataset.spec())
+    folder = workspace.downloads / f"{dataset.name}-{origin[:8]}"
+    workspace.downloads.mkdir(exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            with atomic(folder) as scratch:
+                scratch.mkdir()
+                dataset.fetch(scratch)
+    return dataset, folder
+
+
+def prepare(
+    benchmark: Benchmark, dataset: Dataset, folder: Path, workspace: Workspace, *, lenient: bool
+) -> Data:
+    """An unreadable image is an error, unless `lenient` has it listed and left out."""
+    listing = dataset.read(dataset.unpack(folder, workspace.cache("unpacked")))
+    ordered = sorted(listing.examples, key=lambda example: example.id)
+    if repeated := [a.id for a, b in pairwise(ordered) if a.id == b.id]:
+        raise UserError(f"The {dataset.title} dataset lists ids twice: {some(repeated)}.")
+    present = [(example, example.path) for example in ordered if example.path]
+    unreadable: list[str] = []
+    while True:
+        if not present:
+            raise UserError(f"None of the {len(ordered)} rows has a readable image in {folder}.")
+        examples, paths = zip(*present, strict=True)
+        with ThreadPoolExecutor() as pool:
+            digests = list(pool.map(_digest, paths))
+        try:
+            duplicates = find_duplicates(paths, digests, workspace.cache("duplicates"))
+            break
+        except UnreadableImagesError as error:
+            if not lenient:
+                raise
+            unreadable += [example.id for example, path in present if path in error.paths]
+            present = [(example, path) for example, path in present if path not in error.paths]
+
+    same_patient = [pair for rows in patients(examples).values() for pair in pairwise(rows)]
+    groups = link(len(examples), same_patient + [(p.first, p.second) for p in duplicates])
+    data = Data(
+        dataset, listing, examples, paths, digests, unreadable, duplicates, groups, np.array([])
+    )
+    carved = sorted({example.part or "" for example in examples})
+    layout = key_of(dataset.name, benchmark.split.model_dump(), carved, _held_out(examples))
+    path = workspace.splits / f"{benchmark.name}-v{benchmark.version}-{layout[:8]}.csv"
+    return replace(data, parts=_split(data, benchmark.split, path))
+
+
+def patients(examples: Sequence[Example]) -> dict[str, list[int]]:
+    rows = defaultdict(list)
+    for row, example in enumerate(examples):
+        if example.patient:
+            rows[example.patient].append(row)
+    return rows
+
+
+def _digest(path: Path) -> str:
+    try:
+        return file_key(path)
+    except OSError as error:
+        raise UserError(f"Can't read the image {path}: {error.strerror}.") from None
+
+
+def _held_out(examples: Sequence[Example]) -> list[str]:
+    """The sources that are test data only. Leaving out another source is another split."""
+    trained = {example.source for example in examples if example.part != "test"}
+    return sorted({example.source for example in examples} - trained)
+
+
+def _split(data: Data, shares: Shares, path: Path) -> Array:
+    """Official parts stand. The others are carved out once, and saved at `path`."""
+    official = [example.part for example in data.examples]
+    carve = {part: getattr(shares, part) for part in PARTS[1:] if part not in official}
+    carve = {"train": 1 - sum(carve.values()), **carve}
+    parts = np.array([part or "train" for part in official], dtype=object)
+    rows = np.flatnonzero(parts == "train")
+    if not len(rows):
+        raise UserError("The dataset has no training images.")
+
+    path.parent.mkdir(exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        saved = load_split(path)
+        sources = data.sources[rows, None] == np.unique(data.sources[rows])
+        strata = np.column_stack([data.targets[rows] == 1, sources])
+        settled = [saved.get(id, "") for id in data.ids[rows]]
+        parts[rows] = stratify(strata, data.groups[rows], carve, settled)
+        if "" in settled:
+            save_split(path, saved | dict(zip(data.ids[rows], parts[rows], strict=True)))
+    return parts.astype(str)

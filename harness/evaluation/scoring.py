@@ -1,0 +1,82 @@
+"""A benchmark's metrics, with bootstrap intervals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.errors import UserError, unknown
+from harness.evaluation.outcomes import Outcomes
+from harness.interfaces.metric import Metric
+from harness.interfaces.task import Array, Task
+from harness.results import Figures, Scores
+
+RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Scorer:
+    task: Task
+    metrics: tuple[Metric, ...]
+    primary: str
+    """The figure that chooses and ranks models."""
+
+    def __post_init__(self) -> None:
+        targets = np.eye(len(self.task.labels))
+        if self.primary not in (names := self.figures(targets, targets)):
+            raise unknown("score", self.primary, names)
+        if any(self.primary in metric.lower_is_better for metric in self.metrics):
+            raise UserError(f"The score must be higher for better models, unlike {self.primary}.")
+
+    def score(self, targets: Array, probabilities: Array) -> float:
+        """The primary figure; NaN if it is undefined."""
+        return float(self._compute(self.outcomes(targets, probabilities))[self.primary][0])
+
+    def figures(self, targets: Array, probabilities: Array) -> Figures:
+        values = self._compute(self.outcomes(targets, probabilities))
+        return {name: _figure(value[0]) for name, value in values.items()}
+
+    def report(self, targets: Array, probabilities: Array, groups: Array, sources: Array) -> Scores:
+        """Every figure, with its 95% interval from resampling whole groups."""
+        outcomes = Outcomes(self.task, targets, probabilities, resamples(groups))
+        values = self._compute(outcomes)
+        by_label = {"auc": outcomes.auc, "ap": outcomes.average_precision, "f1": outcomes.f1}
+        names = np.unique(sources).tolist()
+        return Scores(
+            test={name: _figure(value[0]) for name, value in values.items()},
+            interval={name: _interval(value) for name, value in values.items()},
+            undefined=outcomes.undefined,
+            per_label={
+                label: {name: _figure(value[0, column]) for name, value in by_label.items()}
+                for column, label in enumerate(self.task.labels)
+            },
+            per_source={
+                name: self.figures(targets[sources == name], probabilities[sources == name])
+                for name in (names if len(names) > 1 else [])
+            },
+        )
+
+    def outcomes(self, targets: Array, probabilities: Array) -> Outcomes:
+        return Outcomes(self.task, targets, probabilities, np.ones((1, len(targets))))
+
+    def _compute(self, outcomes: Outcomes) -> dict[str, Array]:
+        return {k: v for metric in self.metrics for k, v in metric.compute(outcomes).items()}
+
+
+def resamples(groups: Array) -> Array:
+    """Image weights: the plain sample, then the resamples. Every model gets the same ones."""
+    distinct, member_of = np.unique(groups, return_inverse=True)
+    count = len(distinct)
+    drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    return np.vstack([np.ones(len(groups)), drawn[:, member_of]])
+
+
+def _figure(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _interval(values: Array) -> tuple[float, float] | None:
+    defined = values[1:][np.isfinite(values[1:])]
+    if not np.isfinite(values[0]) or not len(defined):
+        return None
+    low, high = np.percentile(defined, [2.5, 97.5])
+    return float(low), float(high)

@@ -1,0 +1,18 @@
+"""A metric scores predictions, on all bootstrap resamples at once."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from harness.evaluation.outcomes import Outcomes
+from harness.interfaces.component import Component
+from harness.interfaces.task import Array
+
+
+class Metric(Component):
+    kind = "metric"
+    lower_is_better: ClassVar[tuple[str, ...]] = ()
+    """The figures that can't rank models, since a benchmark's score is maximised."""
+
+    @abstractmethod
+    def compute(self, outcomes: Outcomes) -> dict[str, Array]:
+        """Named figures, each with a value for every row of `outcomes.weights`; NaN if undefined."""

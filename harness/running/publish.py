@@ -1,0 +1,87 @@
+"""Scoring a finished model and logging it. This is the only place where a run meets test labels."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from shutil import copyfile
+from typing import Any
+
+from harness.config.recipe import Recipe
+from harness.errors import cause
+from harness.evaluation.predictions import write_predictions
+from harness.interfaces.ensembler import Ensembler
+from harness.results import Row
+from harness.running.session import Session
+from harness.stores.keys import key_of, source_key
+from harness.tracking.store import Run, team_uri
+from harness.training.model import Model
+
+
+def result_key(session: Session, row: Row, *model: object) -> str:
+    """The same for a model that is scored on the same data and shown in the same way."""
+    scored = not session.options.validation_only, session.benchmark.score_training_part
+    return key_of(row.model_dump(), scored, model, source_key(__name__))
+
+
+def describe(recipes: Sequence[Recipe], ensembler: Ensembler | None) -> dict[str, Any]:
+    """A model's resolved recipe, as run parameters."""
+    members = [recipe.model_dump(mode="json") for recipe in recipes]
+    return {"member": members, "ensembler": ensembler.spec()} if ensembler else members[0]
+
+
+@contextmanager
+def recording(run: Run) -> Iterator[Run]:
+    """However the block ends, the run is not left running."""
+    try:
+        yield run
+    except BaseException as error:
+        run.close("FAILED" if isinstance(error, Exception) else "KILLED", error=cause(error))
+        raise
+    run.close("FINISHED")
+
+
+def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[str]) -> Row:
+    """The row with the model's figures on `parts`, and on the test part unless that is kept back."""
+    trainer, data = session.trainer, session.data
+    figures: dict[str, Any] = {"run_id": run.id}
+    for number, fit in enumerate(model.members):
+        run.log_curves(fit.curves, curve_prefix(number, model.ensembler))
+    with tempfile.TemporaryDirectory(dir=trainer.workspace.root) as scratch:
+        folder = Path(scratch)
+        shown = "validation" if session.options.validation_only else "test"
+        for part in dict.fromkeys([*parts, shown]):
+            views, predictions = trainer.views(model.members[0], part), model.predict(part)
+            targets = views.targets(replace(trainer.corpus, targets=data.targets)).round()
+            rows = views.draws.index
+            ids = data.ids[rows].tolist()
+            if trainer.corpus.resplit:  # an image has several draws
+                ids = [f"{id}#{draw}" for draw, id in enumerate(ids)]
+            write_predictions(folder / f"{part}_predictions.csv", ids, data.task, predictions)
+            if part == "test":
+                scores = trainer.scorer.report(
+                    targets, predictions, data.groups[rows], data.sources[rows]
+                )
+                figures |= dict(scores)
+                kept = trainer.workspace.predictions(run.id)
+                kept.parent.mkdir(exist_ok=True)
+                copyfile(folder / "test_predictions.csv", kept)
+            else:
+                figures[part] = trainer.scorer.figures(targets, predictions)
+            if part == shown:
+                from harness.evaluation.plots import save_plots  # slow to import
+
+                outcomes = trainer.scorer.outcomes(targets, predictions)
+                save_plots(outcomes, f"{row.name}, {part} part", folder)
+        model.save(folder / "model")
+        if not team_uri():  # they show a patient's eye
+            model.save_pictures(folder)
+        run.log_folder(folder)
+    row = row.model_copy(update=figures)
+    run.log_row(row)
+    return session.tracker.located(row)
+
+
+def curve_prefix(member: int, ensembler: Ensembler | None) -> str:
+    return f"member{member}." if ensembler else ""

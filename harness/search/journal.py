@@ -1,0 +1,113 @@
+"""A search's whole state, in Optuna's storage. It is the one source from which a search resumes."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
+from optuna.trial import TrialState
+from pydantic import BaseModel
+
+from harness.search.jobs import Job, Stage, Update
+from harness.stores.keys import seed_of
+
+RANDOM_TRIALS = 4
+STATES = {"pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+
+
+class Trial(BaseModel):
+    number: int
+    study: str
+    number_in_study: int
+    job: Job
+    last: Update = Update()
+    seconds: float = 0.0
+
+    @property
+    def members(self) -> list[str]:
+        """The stored fits of the model that it found, if it found one."""
+        if self.last.state not in ("finished", "cut short"):
+            return []
+        return [self.last.fit] if self.last.fit else self.job.members
+
+    @property
+    def score(self) -> float:
+        return float("-inf") if self.last.score is None else self.last.score
+
+
+class Journal:
+    """One study for each stage and set of candidates, since a study's choices can't change."""
+
+    def __init__(self, path: Path, seed: int) -> None:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.seed = seed
+        self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked()))
+        self._studies: dict[str, optuna.Study] = {}
+        self._notes = self._study("notes")
+        stored = self._notes.user_attrs
+        records = sorted(key for key in stored if key.startswith("trial "))
+        self.trials = [Trial.model_validate(stored[key]) for key in records]
+
+    def note(self, key: str) -> Any:
+        return self._notes.user_attrs.get(key)
+
+    def set_note(self, key: str, value: Any) -> None:
+        self._notes.set_user_attr(key, value)
+
+    def of(self, stage: Stage) -> list[Trial]:
+        return [trial for trial in self.trials if trial.job.stage == stage]
+
+    def ranked(self, *stages: Stage) -> list[Trial]:
+        """The trials that found a model, best first. Of equals, the earlier one leads."""
+        found = [trial for trial in self.trials if trial.job.stage in stages and trial.members]
+        return sorted(found, key=lambda trial: -trial.score)
+
+    def count(self, study: str) -> int:
+        return sum(trial.study == study for trial in self.trials)
+
+    def ask(
+        self, name: str, propose: Callable[[optuna.Trial], Job], fixed: Mapping[str, Any]
+    ) -> Trial:
+        """A new trial. Optuna chooses every parameter that isn't `fixed`."""
+        study = self._study(name)
+        # Seeded per trial, so that a resumed search proposes what an unbroken one would.
+        study.sampler = optuna.samplers.TPESampler(
+            seed=seed_of(self.seed, len(self.trials)), n_startup_trials=RANDOM_TRIALS
+        )
+        if fixed:
+            study.enqueue_trial(dict(fixed))
+        asked = study.ask()
+        trial = Trial(
+            number=len(self.trials), study=name, number_in_study=asked.number, job=propose(asked)
+        )
+        self.trials.append(trial)
+        self.save(trial)
+        return trial
+
+    def save(self, trial: Trial) -> None:
+        self.set_note(f"trial {trial.number:06}", trial.model_dump(mode="json"))
+
+    def tell(self, trial: Trial) -> None:
+        state = STATES.get(trial.last.state, TrialState.COMPLETE)
+        value = trial.last.score if state == TrialState.COMPLETE else None
+        self._study(trial.study).tell(trial.number_in_study, value, state, skip_if_finished=True)
+        self.save(trial)
+
+    def _study(self, name: str) -> optuna.Study:
+        if name not in self._studies:
+            self._studies[name] = optuna.create_study(
+                storage=self._storage, study_name=name, direction="maximize", load_if_exists=True
+            )
+        return self._studies[name]
+
+
+class _Unlocked(optuna.storages.journal._file.BaseJournalFileLock):
+    """The search holds its own lock. Optuna's lock file would outlive a killed process."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass

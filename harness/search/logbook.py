@@ -1,0 +1,68 @@
+"""Trials as the user sees them: child runs in MLflow, and lines in the terminal."""
+
+from harness.interfaces.ensembler import Ensembler
+from harness.registry import build
+from harness.running.publish import describe
+from harness.running.session import Session
+from harness.search.journal import Journal, Trial
+from harness.stores.keys import key_of
+from harness.terminal import duration, say
+from harness.tracking.store import Run
+
+
+def title(trial: Trial) -> str:
+    if recipe := trial.job.recipe:
+        return recipe.title + ("" if recipe.frozen else ", fine-tuned")
+    return f"{build(Ensembler, trial.job.ensembler).title} of {len(trial.job.members)} models"
+
+
+class Logbook:
+    def __init__(self, session: Session, journal: Journal, parent: Run) -> None:
+        self.session, self.journal, self.parent = session, journal, parent
+        self._open: dict[int, Run] = {}
+
+    def update(self, trial: Trial) -> None:
+        last, score_name = trial.last, self.session.trainer.scorer.primary
+        run = self._open.get(trial.number) or self._start(trial)
+        run.log_curves(last.curves)
+        if last.state == "running":
+            if trial.job.stage == "fine-tuning" and trial.job.recipe:
+                epochs = f"epoch {len(last.curves)} of {trial.job.recipe.epochs}"
+                self._say(trial, epochs + (f", {last.score:.4f}" if last.score else ""))
+            return
+        run.log({f"validation.{score_name}": last.score, "seconds": trial.seconds})
+        tags = {"stage": trial.job.stage, "state": last.state}
+        if last.state == "failed":
+            run.close("FAILED", error=last.error, **tags)
+            self._say(trial, f"failed. {last.error}")
+        else:
+            run.close("FINISHED", **tags)
+            self.parent.log({f"best_validation.{score_name}": self._best()}, step=trial.number)
+            self._say(trial, f"{trial.score:.4f}" + f" ({last.state})" * (last.state != "finished"))
+        del self._open[trial.number]
+
+    def close(self) -> None:
+        for run in self._open.values():
+            run.close("KILLED")
+
+    def _start(self, trial: Trial) -> Run:
+        job = trial.job
+        numbers = {t.last.fit: t.number for t in self.journal.trials}
+        params = (
+            describe([job.recipe], None)
+            if job.recipe
+            else {"ensembler": job.ensembler, "member_trials": [numbers[m] for m in job.members]}
+        )
+        params |= self.session.provenance | {"seed": job.seed, "stage": job.stage}
+        key, name = key_of(self.parent.id, trial.number), f"{trial.number:03} {title(trial)}"
+        run = self.session.tracker.open(key, name, "trial", params, self.parent.id)
+        self._open[trial.number] = run
+        return run
+
+    def _best(self) -> float | None:
+        return max((trial.score for trial in self.journal.trials if trial.members), default=None)
+
+    def _say(self, trial: Trial, news: str) -> None:
+        best = "-" * 6 if (score := self._best()) is None else f"{score:.4f}"
+        when = duration(self.session.clock.elapsed)
+        say(f"{when:>8}  best {best}  #{trial.number} {title(trial)}: {news}")

@@ -1,0 +1,167 @@
+"""Runs in MLflow. Each has a key, so that doing a thing again never logs it twice."""
+
+import json
+import logging
+import math
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+from harness.errors import UserError
+from harness.results import Row
+from harness.workspace import Workspace
+
+Kind = Literal["result", "search", "trial"]
+TAG_LENGTH = 5000
+"""What every MLflow server takes. A row's JSON is spread over as many tags as it needs."""
+
+
+def tracking_uri(workspace: Workspace) -> str:
+    return team_uri() or f"sqlite:///{workspace.root / 'mlflow.db'}"
+
+
+def team_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+class Tracker:
+    """A benchmark's experiment."""
+
+    def __init__(self, workspace: Workspace, benchmark: str) -> None:
+        self.workspace = workspace
+        logging.getLogger("mlflow").setLevel(logging.WARNING)
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        artifacts = None if team_uri() else (workspace.root / "artifacts").as_uri()
+        # Without this tag, the UI opens on its view for language models.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        try:
+            with FileLock(workspace.root / "mlflow.lock"):  # concurrent migrations crash
+                self.client = MlflowClient(tracking_uri(workspace))
+                found = self.client.get_experiment_by_name(benchmark)
+                if found and found.lifecycle_stage != "active":
+                    raise UserError(
+                        f"The MLflow experiment {benchmark} was deleted. Restore it with "
+                        "`mlflow experiments restore`, or use another work directory."
+                    )
+                self.experiment: str = (
+                    found.experiment_id
+                    if found
+                    else self.client.create_experiment(benchmark, artifacts, tags)
+                )
+        except MlflowException as error:
+            message = f"Can't use MLflow at {tracking_uri(workspace)}: {error.message[:300]}"
+            raise UserError(without_credentials(message)) from None
+
+    def open(
+        self, key: str, name: str, kind: Kind, params: Mapping[str, Any], parent: str = ""
+    ) -> "Run":
+        """The run with this key, set running. It is created if there is none."""
+        for found in self._search(f"tags.`harness.key` = '{key}'"):
+            self.client.update_run(found.info.run_id, "RUNNING")
+            return Run(self.client, found.info.run_id, is_new=False)
+        tags = {"harness.key": key, "harness.kind": kind}
+        tags |= {"mlflow.parentRunId": parent} if parent else {}
+        created = self.client.create_run(self.experiment, tags=tags, run_name=name)
+        run = Run(self.client, created.info.run_id, is_new=True)
+        self.client.log_batch(run.id, params=[Param(*pair) for pair in _flatten(params)])
+        return run
+
+    def rows(self, key: str | None = None) -> list[Row]:
+        """The finished results, or the one with this key."""
+        query = "tags.`harness.kind` = 'result' and attributes.status = 'FINISHED'"
+        rows = []
+        for run in self._search(query + (f" and tags.`harness.key` = '{key}'" if key else "")):
+            tags = run.data.tags
+            text = "".join(tags[name] for name in sorted(tags) if name.startswith("harness.row."))
+            rows.append(self.located(Row.model_validate_json(text)))
+        return rows
+
+    def located(self, row: Row) -> Row:
+        """The row with the path of its predictions, if they are in this work directory."""
+        path = self.workspace.predictions(row.run_id)
+        return row.model_copy(update={"predictions": str(path) if path.exists() else None})
+
+    def _search(self, query: str) -> Iterator[Any]:
+        token = None
+        while True:
+            page = self.client.search_runs([self.experiment], query, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+
+class Run:
+    def __init__(self, client: MlflowClient, id: str, is_new: bool) -> None:
+        self.client, self.id = client, id
+        self._steps: dict[str, int] = {}
+        self._is_new = is_new
+
+    def log(self, figures: Mapping[str, float | None], prefix: str = "", step: int = 0) -> None:
+        self.client.log_batch(self.id, metrics=_metrics(figures, prefix, step))
+
+    def log_curves(self, curves: list[dict[str, float | None]], prefix: str = "") -> None:
+        """Log the epochs that this run doesn't have yet."""
+        if prefix not in self._steps and not self._is_new:
+            history = self.client.get_metric_history(self.id, f"{prefix}train_loss")
+            self._steps[prefix] = len(history)
+        known = self._steps.get(prefix, 0)
+        new = [m for i, e in enumerate(curves[known:], known + 1) for m in _metrics(e, prefix, i)]
+        if new:
+            self.client.log_batch(self.id, metrics=new)
+        self._steps[prefix] = max(known, len(curves))
+
+    def log_folder(self, folder: Path) -> None:
+        self.client.log_artifacts(self.id, str(folder))
+
+    def log_row(self, row: Row) -> None:
+        text = row.model_dump_json(exclude={"predictions"})
+        starts = enumerate(range(0, len(text), TAG_LENGTH))
+        self.tag({f"harness.row.{i:03}": text[at : at + TAG_LENGTH] for i, at in starts})
+        self.log({"seconds": row.seconds})
+        for part in ("train", "validation", "test"):
+            self.log(getattr(row, part), f"{part}.")
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        self.client.log_batch(self.id, tags=[RunTag(k, v[:TAG_LENGTH]) for k, v in tags.items()])
+
+    def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], **tags: str) -> None:
+        if tags:
+            self.tag({f"harness.{name}": value for name, value in tags.items()})
+        self.client.set_terminated(self.id, status)
+
+
+def _metrics(figures: Mapping[str, float | None], prefix: str, step: int) -> list[Metric]:
+    now = int(time.time() * 1000)
+    return [
+        Metric(_legal(prefix + name), value, now, step)
+        for name, value in figures.items()
+        if value is not None and math.isfinite(value)
+    ]
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Dotted keys, as `--set` takes them. A component's name stands under its kind."""
+    for key, value in table.items():
+        if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
+            value = value[0] if len(value) == 1 else {str(i): v for i, v in enumerate(value)}
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            name = prefix[:-1] if key == "name" and prefix else prefix + key
+            yield _legal(name), value if isinstance(value, str) else json.dumps(value)
+
+
+def _legal(key: str) -> str:
+    return re.sub(r"[^\w\-. ]", "_", key)

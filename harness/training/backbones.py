@@ -1,0 +1,31 @@
+"""Building backbones, and choosing which of their blocks train."""
+
+import math
+from functools import lru_cache
+
+import torch
+from torch import nn
+
+from harness.interfaces.backbone import Backbone, BackboneNetwork
+from harness.stores.keys import seed_of
+from harness.training import hardware
+
+
+def build_backbone(backbone: Backbone, image_size: int) -> BackboneNetwork:
+    # Random starting weights follow the backbone alone, so that stored features fit any run.
+    with hardware.seeded(seed_of(backbone.spec())):
+        network = backbone.build(image_size)
+    network.to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.requires_grad_(False).eval()
+
+
+@lru_cache(maxsize=3)
+def frozen_backbone(backbone: Backbone, weights_key: str, image_size: int) -> BackboneNetwork:
+    """A shared copy, for inference only."""
+    return build_backbone(backbone, image_size)
+
+
+def top_blocks(network: BackboneNetwork, share: float) -> list[list[nn.Parameter]]:
+    """That share of the blocks, the one nearest to the output first."""
+    blocks = network.blocks()[::-1]
+    return blocks[: math.ceil(share * len(blocks))]

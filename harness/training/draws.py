@@ -1,0 +1,96 @@
+"""Which draws each part of a run sees."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from harness.data.corpus import Corpus
+from harness.errors import UserError
+from harness.interfaces.sampler import Draws, Sampler, TrainingSet
+from harness.interfaces.task import Array
+
+PLAIN, FLIPPED = 0, -1
+
+
+@dataclass(frozen=True)
+class Views:
+    """Draws of corpus rows, each seen PLAIN, FLIPPED, or augmented with a positive number."""
+
+    draws: Draws
+    view: Array
+
+    @classmethod
+    def of(cls, rows: Array, view: int = PLAIN) -> "Views":
+        return cls(Draws.of(rows), np.full(len(rows), view))
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def __getitem__(self, rows: Array | slice) -> "Views":
+        return Views(self.draws[rows], self.view[rows])
+
+    def flipped(self) -> "Views":
+        """Plain views mirrored. Augmented ones stay as they are."""
+        return replace(self, view=np.where(self.view == PLAIN, FLIPPED, self.view))
+
+    def targets(self, corpus: Corpus) -> Array:
+        own, other = corpus.targets[self.draws.index], corpus.targets[self.draws.partner]
+        return np.asarray(own + self.draws.ratio[:, None] * (other - own), dtype=np.float32)
+
+
+class Schedule:
+    def __init__(
+        self,
+        corpus: Corpus,
+        sampler: Sampler,
+        thumbnails: Callable[[Array], Array],
+        views: int | None,
+        seed: int,
+    ) -> None:
+        """`views` limits how many different views an image has. None sets no limit."""
+        self.corpus, self.sampler, self.views, self.seed = corpus, sampler, views, seed
+        self._pool = corpus.train[~np.isnan(corpus.targets[corpus.train]).all(axis=1)]
+        self._data = TrainingSet(
+            corpus.task, corpus.targets[self._pool], cache(lambda: thumbnails(self._pool))
+        )
+
+    def epoch(self, number: int) -> Views:
+        rng = np.random.default_rng([self.seed, number])
+        if self.corpus.resplit:
+            chosen = self.part("train")
+        else:
+            draws = self._draw(rng) if self.sampler.redraws else self._fixed_draws
+            view = rng.integers(0 if self.views else 1, self.views or 2**31, len(draws))
+            chosen = Views(draws, view)
+        return chosen[rng.permutation(len(chosen))]
+
+    def part(self, name: str) -> Views:
+        """What a part is scored on."""
+        return self._resplit[name] if self.corpus.resplit else Views.of(getattr(self.corpus, name))
+
+    @cached_property
+    def _fixed_draws(self) -> Draws:
+        return self._draw(np.random.default_rng(self.seed))
+
+    @cached_property
+    def _resplit(self) -> dict[str, Views]:
+        """The published way: sample all the data, add an augmented copy of each draw, then split."""
+        assert self.corpus.resplit
+        count = len(self._fixed_draws)
+        doubled = Views(self._fixed_draws[np.tile(np.arange(count), 2)], np.repeat([0, 1], count))
+        order = np.random.default_rng(self.seed).permutation(len(doubled))
+        pieces = np.split(order, np.round(np.cumsum(self.corpus.resplit) * len(order)).astype(int))
+        names = "validation", "test", "train"
+        return {name: doubled[piece] for name, piece in zip(names, pieces, strict=True)}
+
+    def _draw(self, rng: np.random.Generator) -> Draws:
+        draws = self.sampler.draw(self._data, rng)
+        rows = np.concatenate([draws.index, draws.partner])
+        if not len(rows) or rows.min() < 0 or rows.max() >= len(self._pool):
+            raise UserError(
+                f"The {self.sampler.name} sampler must draw from the {len(self._pool)} training "
+                "examples, counted from 0."
+            )
+        return Draws(self._pool[draws.index], self._pool[draws.partner], draws.ratio)

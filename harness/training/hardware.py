@@ -1,0 +1,76 @@
+"""The fastest safe way to compute on this machine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import cv2
+import torch
+from torch import Tensor
+
+
+@cache
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def on_gpu() -> bool:
+    return device().type == "cuda"
+
+
+@cache
+def has_bf16() -> bool:
+    """Whether bf16 is native. Where it is emulated, it is slower than fp32."""
+    if on_gpu():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    flags = torch.cpu.get_capabilities()
+    return any(flags.get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+
+
+def describe() -> str:
+    name = torch.cuda.get_device_name() if on_gpu() else f"{threads()} CPU threads"
+    return f"{name}, {'bf16' if has_bf16() else 'fp32'}"
+
+
+def autocast() -> torch.autocast:
+    return torch.autocast(device().type, torch.bfloat16, enabled=has_bf16())
+
+
+def fused_attention() -> bool:
+    """On a CPU in bf16, two plain matrix products beat torch's fused attention kernel."""
+    return on_gpu() or not has_bf16()
+
+
+def threads() -> int:
+    return torch.get_num_threads()
+
+
+def use_threads(count: int) -> None:
+    torch.set_num_threads(count)
+    cv2.setNumThreads(count)
+
+
+def inference_batch() -> int:
+    return 128 if on_gpu() else 8
+
+
+def micro_batch(batch_size: int, image_size: int, backbones: int) -> int:
+    """The largest even share of a batch that trains in about 8 GB on a CPU. A GPU takes it all."""
+    if on_gpu():
+        return batch_size
+    most = max(1, 32 * 224**2 // (image_size**2 * backbones))
+    passes = -(-batch_size // most)
+    return -(-batch_size // passes)
+
+
+def as_images(pixels: Tensor) -> Tensor:
+    """From uint8 [batch, height, width, 3] to 0..1 [batch, 3, height, width], channels last."""
+    return pixels.to(device(), non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch for this block, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[0] if on_gpu() else []):
+        torch.manual_seed(seed)
+        yield

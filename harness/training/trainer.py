@@ -1,0 +1,114 @@
+"""Trains recipes and predicts with them, doing only what isn't stored yet."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from harness.config.recipe import Recipe
+from harness.data.corpus import Corpus
+from harness.evaluation.scoring import Scorer
+from harness.interfaces.task import Array
+from harness.stores.fits import Curves, Fit, FitStore
+from harness.stores.keys import key_of, source_key
+from harness.training.draws import Views
+from harness.training.feed import Feed
+from harness.training.loop import Training
+from harness.training.network import Network
+from harness.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Trainer:
+    corpus: Corpus
+    scorer: Scorer
+    workspace: Workspace
+
+    @property
+    def fits(self) -> FitStore:
+        return FitStore(self.workspace)
+
+    def feed(self, recipe: Recipe) -> Feed:
+        return Feed(recipe, self.corpus, self.workspace)
+
+    def key(self, recipe: Recipe, seed: int) -> str:
+        judge = self.scorer.metrics, self.scorer.primary
+        code = source_key(__name__), version("torch")
+        return key_of(recipe.key(), seed, self.corpus.key, judge, code)
+
+    def checkpoint(self, recipe: Recipe, seed: int) -> Path:
+        return self.workspace.cache("checkpoints") / f"{self.key(recipe, seed)}.pt"
+
+    def fit(
+        self, recipe: Recipe, seed: int, on_epoch: Callable[[Curves], None] = lambda _: None
+    ) -> Fit:
+        if stored := self.fits.find(self.key(recipe, seed)):
+            return stored
+        training = self.start(recipe, seed)
+        while not training.finished:
+            training.run_epoch()
+            on_epoch(training.progress.curves)
+        return self.finish(training, whole=True)
+
+    def start(self, recipe: Recipe, seed: int) -> Training:
+        """A training that stands at its checkpoint, or else at its beginning."""
+        feed = self.feed(recipe)
+        training = Training(feed, self.scorer, seed, self.checkpoint(recipe, seed))
+        if training.resume():
+            return training
+        if recipe.start_from:
+            training.network.restore(self.fits.weights(self.fit(recipe.start_from, seed)))
+        elif recipe.frozen:
+            training.network.standardise(feed, training.schedule.part("train"))
+        return training
+
+    def finish(self, training: Training, whole: bool) -> Fit:
+        """Store the epoch to keep. A training cut short never passes for the whole recipe."""
+        recipe, progress = training.recipe, training.progress
+        key = self.key(recipe, training.seed)
+        fit = Fit(
+            id=key if whole else key_of(key, progress.curves),
+            recipe=recipe,
+            seed=training.seed,
+            curves=progress.curves,
+            seconds=progress.seconds,
+        )
+        assert progress.predictions is not None
+        validation = training.schedule.part("validation")
+        self.fits.predictions(
+            self._predictions_key(fit, training.feed, validation), progress.predictions.numpy
+        )
+        self.fits.save(fit, progress.weights)
+        training.checkpoint.unlink(missing_ok=True)
+        return fit
+
+    def views(self, fit: Fit, part: str) -> Views:
+        return self.feed(fit.recipe).schedule(fit.seed).part(part)
+
+    def predict(self, fit: Fit, part: str) -> Array:
+        """Probabilities for a part, averaged over the recipe's test-time views."""
+        feed = self.feed(fit.recipe)
+        plain = feed.schedule(fit.seed).part(part)
+        seen = [plain, plain.flipped()] if fit.recipe.flip_at_test else [plain]
+        network = cache(lambda: self.network(fit, feed))
+
+        def stored(views: Views) -> Array:
+            key = self._predictions_key(fit, feed, views)
+            return self.fits.predictions(key, lambda: network().predict(feed, views)[0])
+
+        return np.asarray(np.mean([stored(views) for views in seen], axis=0))
+
+    def network(self, fit: Fit, feed: Feed) -> Network:
+        network = Network(feed, fit.seed)
+        network.restore(self.fits.weights(fit))
+        return network.eval()
+
+    def targets(self, fit: Fit, part: str) -> Array:
+        return self.views(fit, part).targets(self.corpus).round()
+
+    @staticmethod
+    def _predictions_key(fit: Fit, feed: Feed, views: Views) -> str:
+        return key_of(fit.id, feed.renderer.keys(views))

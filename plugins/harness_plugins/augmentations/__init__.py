@@ -1,0 +1,10 @@
+"""Augmentation policies."""
+
+from harness_plugins.augmentations.policies import (
+    CTranPolicy,
+    FundusPolicy,
+    FusionPolicy,
+    NoAugmentation,
+)
+
+COMPONENTS = [CTranPolicy, FundusPolicy, FusionPolicy, NoAugmentation]

@@ -1,0 +1,65 @@
+"""Square patches of several sizes. A layout is [patches, 3]: top, left and side, in pixels."""
+
+import math
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from harness.interfaces.task import Image
+
+
+def grid(extent: int, side: int) -> Tensor:
+    """Equal patches that tile a square, row by row."""
+    steps = torch.arange(0, extent, side)
+    return functional.pad(torch.cartesian_prod(steps, steps), (0, 1), value=side)
+
+
+def rings(extent: int, side: int) -> Tensor:
+    """Section 4.4.1: whole patches in the outer third, then halves, then quarters in the centre."""
+    outer = round(extent / 6 / side) * side
+    middle = outer + math.ceil((extent / 2 - outer) / side) * side // 2
+    zones = []
+    for size, start, end in (
+        (side, 0, outer),
+        (side // 2, outer, middle),
+        (side // 4, middle, extent),
+    ):
+        patches = grid(extent, size)
+        from_edge = torch.minimum(patches[:, :2], extent - size - patches[:, :2]).amin(dim=1)
+        zones.append(patches[(start <= from_edge) & (from_edge < end)])
+    return torch.cat(zones)
+
+
+class PatchEmbedding(nn.Module):
+    """One kernel for every size: a smaller patch is embedded as if enlarged to the full side."""
+
+    def __init__(self, side: int, width: int) -> None:
+        super().__init__()
+        self.kernel = nn.Conv2d(3, width, side, stride=side)
+
+    def forward(self, images: Tensor, layout: Tensor) -> Tensor:
+        """[batch, patches, width], in the layout's order."""
+        pixels = images.permute(0, 2, 3, 1)
+        tokens, places = [], []
+        for side in layout[:, 2].unique().tolist():
+            [chosen] = torch.where(layout[:, 2] == side)
+            rows, columns = (layout[chosen, :2] // side).T
+            tiled = pixels.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3)
+            patches = tiled[:, rows, columns].flatten(2) * 2 - 1
+            shrink = self.kernel.kernel_size[0] // side
+            kernel = functional.avg_pool2d(self.kernel.weight, shrink, divisor_override=1)
+            weight = kernel.permute(0, 2, 3, 1).flatten(1)
+            tokens.append(functional.linear(patches, weight, self.kernel.bias))
+            places.append(chosen)
+        return torch.cat(tokens, dim=1)[:, torch.cat(places).argsort()]
+
+
+def draw_layout(image: Image, layout: Tensor) -> Image:
+    zoom = math.ceil(640 / len(image))
+    picture = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
+    for top, left, side in (layout * zoom).tolist():
+        cv2.rectangle(picture, (left, top), (left + side, top + side), (120, 255, 255))
+    return np.asarray(picture, dtype=np.uint8)

@@ -1,0 +1,5 @@
+"""Losses."""
+
+from harness_plugins.losses.cross_entropy import CrossEntropy
+
+COMPONENTS = [CrossEntropy]

@@ -1,0 +1,36 @@
+import numpy as np
+
+from harness.evaluation.outcomes import Outcomes, share
+from harness.interfaces.metric import Metric
+from harness.interfaces.task import Array
+from harness_plugins.papers import FUSION
+
+
+class Confusion(Metric):
+    """The eleven figures of Table 6. All but the first two average one class against the rest."""
+
+    name = "confusion"
+    citation = FUSION
+    tasks = ("multi-class", "ordinal")
+    lower_is_better = ("misclassification_rate", "fpr", "fnr", "lr_negative")
+
+    def compute(self, outcomes: Outcomes) -> dict[str, Array]:
+        tp, fp, fn, tn = outcomes.counts
+        accuracy = share(tp.sum(axis=1), (tp + fn).sum(axis=1))
+        sensitivity, specificity = share(tp, tp + fn), share(tn, tn + fp)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            # An infinite ratio stays in its average, which is then reported as undefined.
+            positive, negative = sensitivity / (1 - specificity), (1 - sensitivity) / specificity
+        by_class = {
+            "specificity": specificity,
+            "sensitivity": sensitivity,
+            "f1": outcomes.f1,
+            "ppv": share(tp, tp + fp),
+            "npv": share(tn, tn + fn),
+            "fpr": 1 - specificity,
+            "fnr": 1 - sensitivity,
+            "lr_positive": positive,
+            "lr_negative": negative,
+        }
+        averages = {name: outcomes.average(name, values) for name, values in by_class.items()}
+        return {"accuracy": accuracy, "misclassification_rate": 1 - accuracy, **averages}

@@ -1,0 +1,32 @@
+from harness.errors import unknown
+from harness.evaluation.outcomes import Outcomes
+from harness.interfaces.metric import Metric
+from harness.interfaces.task import Array
+from harness_plugins.papers import MURED
+
+
+class ModelScore(Metric):
+    """MuReD's figures: averages over the diseases, and the screening label on its own."""
+
+    name = "model-score"
+    citation = MURED
+    tasks = ("multi-label",)
+
+    screening: str = "NORMAL"
+
+    def compute(self, outcomes: Outcomes) -> dict[str, Array]:
+        if self.screening not in outcomes.task.labels:
+            raise unknown("screening label", self.screening, outcomes.task.labels)
+        column, apart = outcomes.task.labels.index(self.screening), [self.screening]
+        ml_map = outcomes.average("ml_map", outcomes.average_precision, apart)
+        ml_auc = outcomes.average("ml_auc", outcomes.auc, apart)
+        ml_score = (ml_map + ml_auc) / 2
+        return {
+            "model_score": (ml_score + outcomes.auc[:, column]) / 2,
+            "ml_score": ml_score,
+            "ml_map": ml_map,
+            "ml_auc": ml_auc,
+            "ml_f1": outcomes.average("ml_f1", outcomes.f1, apart),
+            "bin_auc": outcomes.auc[:, column],
+            "bin_f1": outcomes.f1[:, column],
+        }
