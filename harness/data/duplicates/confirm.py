@@ -24,6 +24,11 @@ def kind_of_match(first: Vessels, second: Vessels) -> str | None:
     Both detail and lines must agree. Dust on one lens makes the detail of different eyes agree,
     but it is round. Vessels run in like directions in all eyes, but not in the same places.
     """
+    # With few landmarks in common, the fit can fail in one direction and hold in the other.
+    return _compare(first, second) or _compare(second, first)
+
+
+def _compare(first: Vessels, second: Vessels) -> str | None:
     if (transform := _align(first, second)) is None:
         return None
     moved = cv2.warpAffine(first.contrast.astype(np.float32), transform, (SIZE, SIZE))
