@@ -1,4 +1,4 @@
-"""The jobs of the command line, for Python. Each imports what it needs, so that all start quickly."""
+"""The jobs of the command line, for Python. Each imports only what it needs."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -104,10 +104,9 @@ def test_filtered_rows_do_not_leave_their_images_unlisted(read):
     assert [path.name for path in listing.unlisted] == ["extra.jpg"]
 
 
-def test_rows_without_images_stay_unless_skipped_on_purpose(read):
+def test_rows_without_images_stay_so_that_the_audit_counts_them(read):
     files = ["a.jpg", "b.jpg"]
     assert [e.id for e in read(files=files, label="DR").examples if not e.path] == ["c", "d"]
-    assert len(read(files=files, label="DR", skip_missing_images=True).examples) == 2
 
 
 def test_the_patient_from_the_file_name(read):

@@ -47,7 +47,7 @@ def results(report: Report) -> Lines:
 
 def ranking(report: Report) -> Lines:
     if not report.rows:
-        yield f"No results for {report.benchmark} in this work directory. Run `harness bench` first."
+        yield f"No results for {report.benchmark} in this work directory yet."
     for _, rows in groupby(report.rows, lambda row: row.league):
         yield from _league(report.benchmark, list(rows))
     yield from _over_seeds(report)

@@ -1,4 +1,4 @@
-"""A recipe: everything that decides how one network is trained. A table row is one; so is a trial."""
+"""A recipe: all that decides how one network is trained. A table row is one; so is a trial."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial

@@ -85,13 +85,13 @@ def audit(data: Data) -> Audit:
 
 
 def require_usable(data: Data, found: Audit, skip_missing: bool) -> None:
-    """Stop before training if the scores would not be about the dataset that the user has in mind."""
+    """Stop before training if the scores would not be about the data that the user means."""
     rows = len(data.listing.examples)
     if len(found.missing) > MOST_MISSING * rows and not skip_missing:
         raise UserError(
             f"{len(found.missing)} of {rows} rows have no image: {some(found.missing)}. "
             f"At most {MOST_MISSING:.0%} are skipped. Restore the images, or exclude these rows "
-            "on purpose with --skip-missing-images."
+            "on purpose with --skip-missing-images, or skip_missing_images = true in the benchmark."
         )
     for part in PARTS:
         if np.isnan(data.targets[data.rows(part)]).all():
@@ -104,7 +104,10 @@ def require_usable(data: Data, found: Audit, skip_missing: bool) -> None:
 def draw_pairs(data: Data, path: Path) -> None:
     captions = [f"{id} ({part})" for id, part in zip(data.ids, data.parts, strict=True)]
     with atomic(path) as scratch:
-        contact_sheet(data.duplicates, data.paths, captions, scratch)
+        leaks_first = sorted(
+            data.duplicates, key=lambda pair: data.parts[pair.first] == data.parts[pair.second]
+        )
+        contact_sheet(leaks_first, data.paths, captions, scratch)
 
 
 def _by_part(parts: Iterable[str]) -> dict[str, int]:

@@ -41,7 +41,6 @@ EXAMPLES: dict[str, dict[str, list[str]]] = {
         'keep = { quality = ["good", "usable"], age = ">=18" }': [],
         'split = { column = "site", test = ["Leeds"] }': ["split"],
         'split = { column = "date", test_from = 2024-01-01 }': ["split"],
-        "skip_missing_images = true": [],
     },
 }
 

@@ -56,7 +56,7 @@ def cautions(draft: Draft, listing: Listing) -> list[str]:
     if missing := [example.id for example in examples if example.path is None]:
         notes.append(
             f"{len(missing)} of {len(examples)} rows have no image: {some(missing)}. To leave them"
-            " out on purpose, set skip_missing_images = true."
+            " out on purpose, pass --skip-missing-images to `harness bench`."
         )
     if unlisted := [path.name for path in listing.unlisted]:
         notes.append(f"{len(unlisted)} images have no label and are not used: {some(unlisted)}.")

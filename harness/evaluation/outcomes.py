@@ -60,8 +60,10 @@ class Outcomes:
     @cached_property
     def decisions(self) -> Array:
         if self.task.exclusive:
-            return np.eye(len(self.task.labels), dtype=bool)[self.probabilities.argmax(axis=1)]
-        return self.probabilities >= THRESHOLD
+            return np.asarray(
+                self.probabilities.argmax(axis=1)[:, None] == range(self.targets.shape[1])
+            )
+        return np.asarray(self.probabilities >= THRESHOLD)
 
     @cached_property
     def counts(self) -> Counts:

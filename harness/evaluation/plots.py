@@ -32,7 +32,7 @@ def _roc_curves(outcomes: Outcomes, title: str) -> Figure:
             lines += axes.plot(*curve[:2], linewidth=1.2)
             names.append(f"{label} (AUC {auc:.3f})")
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-    figure.legend(lines, names, loc="outside right", fontsize=8, ncols=1 + len(names) // 30)
+    figure.legend(lines, names, loc="outside right upper", fontsize=8, ncols=1 + len(names) // 30)
     return figure
 
 

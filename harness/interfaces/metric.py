@@ -15,4 +15,4 @@ class Metric(Component):
 
     @abstractmethod
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
-        """Named figures, each with a value for every row of `outcomes.weights`; NaN if undefined."""
+        """Named figures, with a value for each row of `outcomes.weights`; NaN if undefined."""

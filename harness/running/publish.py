@@ -43,7 +43,7 @@ def recording(run: Run) -> Iterator[Run]:
 
 
 def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[str]) -> Row:
-    """The row with the model's figures on `parts`, and on the test part unless that is kept back."""
+    """The row with the model's figures on `parts`, and on the test part unless it's kept back."""
     trainer, data = session.trainer, session.data
     figures: dict[str, Any] = {"run_id": run.id}
     for number, fit in enumerate(model.members):

@@ -42,9 +42,7 @@ def run_table(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]
     seeds = range(options.seed, options.seed + options.seeds)
     jobs = [_plan(session, entry, fidelity, seed) for entry in entries for seed in seeds]
     if waiting := [job for job in jobs if not job.done]:
-        say(
-            f"To run: {len(waiting)} of {len(jobs)}, at {fidelity} fidelity, on {hardware.describe()}."
-        )
+        say(f"To run: {len(waiting)} of {len(jobs)}, at {fidelity}, on {hardware.describe()}.")
         say(f"Estimated time: {duration(_estimate(session, waiting))}.")
     for number, job in enumerate(waiting, 1):
         say(f"[{number}/{len(waiting)}] {job.entry.name}, seed {job.row.seed}")
@@ -80,8 +78,8 @@ def _plan(session: Session, entry: Entry, fidelity: str, seed: int) -> Job:
         _fail(job, error)
         return job
     job.key = result_key(session, row, fits, entry.ensembler)
-    for job.row in session.tracker.rows(job.key):
-        job.done = True
+    if stored := session.tracker.rows(job.key):
+        job.row, job.done = stored[0], True
     return job
 
 

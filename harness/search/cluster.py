@@ -1,4 +1,4 @@
-"""Starting or joining Ray, and sharing out its CPUs and GPUs. Import Ray only after this starts it."""
+"""Starting or joining Ray, and sharing out its CPUs and GPUs."""
 
 import logging
 import math
@@ -74,7 +74,7 @@ def guard() -> None:
     if not hasattr(Node, "start_api_server"):
         raise RuntimeError(
             "This version of Ray starts its dashboard in a way that the harness can't stop, and "
-            "the dashboard queries cloud metadata addresses. Install a Ray that fundus-harness names."
+            "the dashboard queries cloud metadata addresses. Reinstall fundus-harness."
         )
     Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
 

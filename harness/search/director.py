@@ -142,7 +142,7 @@ class Director:
         failed_twice = [trial.last.state for trial in done[-2:]] == ["failed"] * 2
         if not parents or failed_twice or len(done) >= self._most_fine_tunings():
             return False
-        # Two epochs cost at least five passes. After a first fine-tuning, a far shorter one adds little.
+        # Two epochs cost five passes or more. A fine-tuning far shorter than the first adds little.
         least = 5 * self._passes(parents[0], "train") + 2 * self._passes(parents[0], "test")
         return self._left() > max([least + 5, *(trial.seconds / 2 for trial in done[:1])])
 
@@ -172,7 +172,8 @@ class Director:
 
     def _members(self) -> list[Trial]:
         """The best trial of each kind, so that they differ, and then the next best; best first."""
-        ranked, kinds = self.journal.ranked("heads", "fine-tuning"), {}
+        ranked = self.journal.ranked("heads", "fine-tuning")
+        kinds: dict[object, Trial] = {}
         for trial in ranked:
             assert trial.job.recipe
             kinds.setdefault((trial.job.stage, trial.job.recipe.backbone[0]), trial)

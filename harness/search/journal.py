@@ -6,7 +6,7 @@ from typing import Any
 
 import optuna
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 from pydantic import BaseModel
 
@@ -43,7 +43,7 @@ class Journal:
     def __init__(self, path: Path, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.seed = seed
-        self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked()))
+        self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked(str(path))))
         self._studies: dict[str, optuna.Study] = {}
         self._notes = self._study("notes")
         stored = self._notes.user_attrs
@@ -103,7 +103,7 @@ class Journal:
         return self._studies[name]
 
 
-class _Unlocked(optuna.storages.journal._file.BaseJournalFileLock):
+class _Unlocked(JournalFileOpenLock):
     """The search holds its own lock. Optuna's lock file would outlive a killed process."""
 
     def acquire(self) -> bool:

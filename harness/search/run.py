@@ -35,7 +35,7 @@ def run_search(benchmark: Benchmark, options: Options, clock: Clock) -> Row:
     resplit = bool(session.trainer.corpus.resplit)
     candidates = find_candidates(benchmark, options, fidelity, session.data.task, resplit)
     with clock.paused():
-        candidates = _with_weights(candidates)
+        candidates = with_weights(candidates)
     search = Search(session, candidates, fidelity, budget)
     studies = session.trainer.workspace.studies
     studies.mkdir(exist_ok=True)
@@ -43,7 +43,7 @@ def run_search(benchmark: Benchmark, options: Options, clock: Clock) -> Row:
         return search.run(Journal(studies / f"{search.identity}.log", options.seed))
 
 
-def _with_weights(candidates: Candidates) -> Candidates:
+def with_weights(candidates: Candidates) -> Candidates:
     """Download the backbones, and go on without any that can't be had."""
     available = []
     for backbone in candidates.backbones:
@@ -157,9 +157,8 @@ class Search:
         size, views = candidates.base.image_size, candidates.base.views
         share = f", for up to {duration(HEADS_SHARE * self.budget)}" if self.budget else ""
         say(f"Plan for {' or '.join(limits)}{going_on}:")
-        say(
-            f"  1. Features at {size} px, {views} view(s): {', '.join(labels(candidates.backbones))}"
-        )
+        backbones = ", ".join(labels(candidates.backbones))
+        say(f"  1. Features at {size} px, {views} view(s): {backbones}")
         say(f"  2. Heads on them{share}: {', '.join(labels(candidates.heads))}")
         say("  3. Fine-tuning of the best, as far as the limit allows")
         say(f"  4. Ensembles: {', '.join(e.name for e in candidates.ensemblers)}")

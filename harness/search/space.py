@@ -106,8 +106,8 @@ def find_candidates(
     samplers = _built(Sampler, settings.get("sampler", section.samplers), task)
     samplers.sort(key=lambda sampler: sampler.name != base.sampler.name)
     if resplit:  # the sampler decides what the parts are, so trials must share it
-        usual = benchmark.defaults.get("sampler", base.sampler)
-        samplers = _built(Sampler, settings.get("sampler", usual), task)[:1]
+        layers = {"sampler": base.sampler.spec()} | benchmark.defaults | settings
+        samplers = _built(Sampler, layers["sampler"], task)[:1]
     pinned = {k: v for k, v in settings.items() if k not in ("backbone", "head", "sampler")}
     pinned = {k: v for k, v in pinned.items() if k.partition(".")[0] not in FINE_TUNING_ONLY}
     base.check(task)

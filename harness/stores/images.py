@@ -1,4 +1,4 @@
-"""Decoded, preprocessed and resized images, so that a file is decoded once and not once an epoch."""
+"""Decoded, preprocessed and resized images, so that a file is decoded once, not once an epoch."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -20,7 +20,7 @@ FORWARD_SHARE = 0.4
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    """The quickest of a few repeats. The first also pays for allocation, so it never stands alone."""
+    """The quickest of at least two repeats, since the first also pays for allocation."""
     times: list[float] = []
     while len(times) < 2 or (len(times) < 4 and sum(times) < 1):
         started = time.monotonic()

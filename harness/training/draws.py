@@ -76,7 +76,7 @@ class Schedule:
 
     @cached_property
     def _resplit(self) -> dict[str, Views]:
-        """The published way: sample all the data, add an augmented copy of each draw, then split."""
+        """The published way: sample all the data, add an augmented copy of each draw, split."""
         assert self.corpus.resplit
         count = len(self._fixed_draws)
         doubled = Views(self._fixed_draws[np.tile(np.arange(count), 2)], np.repeat([0, 1], count))

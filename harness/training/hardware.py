@@ -22,7 +22,7 @@ def on_gpu() -> bool:
 def has_bf16() -> bool:
     """Whether bf16 is native. Where it is emulated, it is slower than fp32."""
     if on_gpu():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     flags = torch.cpu.get_capabilities()
     return any(flags.get(flag) for flag in ("avx512_bf16", "amx_bf16"))
 

@@ -17,7 +17,7 @@ STATISTICS_SAMPLE = 256
 
 
 class Standardiser(nn.Module):
-    """A fixed shift and scale for each channel, with which heads learn stored features far faster."""
+    """A fixed shift and scale for each channel, with which heads learn stored features faster."""
 
     shift: Tensor
     scale: Tensor

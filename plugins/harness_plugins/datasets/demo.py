@@ -46,7 +46,7 @@ def draw_eye(lesions: list[str], rng: np.random.Generator) -> Image:
     centre = SIZE // 2
     tint = np.array([190, 85, 40]) * rng.uniform(0.9, 1.1) * rng.uniform(0.95, 1.05, 3)
     eye = np.full((SIZE, SIZE, 3), tint, dtype=np.uint8)
-    disc = (centre + rng.choice([-22, 22]) + rng.integers(-4, 5), centre + rng.integers(-8, 9))
+    disc = (centre + rng.integers([-4, -8], [5, 9]) + [rng.choice([-22, 22]), 0]).tolist()
     for _ in range(8):
         heading = rng.uniform(0, 2 * np.pi) + np.cumsum(rng.normal(0, 0.3, 9))
         path = disc + np.cumsum(6 * np.column_stack([np.cos(heading), np.sin(heading)]), axis=0)

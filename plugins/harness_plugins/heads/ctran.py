@@ -33,7 +33,7 @@ def positional_encoding(grid: int, width: int) -> Tensor:
 
 
 class CTranNetwork(HeadNetwork):
-    """Algorithms 1 and 3. The variants differ in which backbones are encoded, and which appended."""
+    """Algorithms 1 and 3. Variants differ in which backbones are encoded, and which appended."""
 
     table: Tensor
 

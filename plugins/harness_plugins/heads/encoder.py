@@ -55,8 +55,8 @@ class EncoderLayer(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         z = self.norms[0](z + self.attend(z))
-        z = self.norms[1](z + self.feed_forward(z))
-        return z
+        out: Tensor = self.norms[1](z + self.feed_forward(z))
+        return out
 
 
 class Encoder(nn.Module):

@@ -43,7 +43,6 @@ class Table(Described):
     patient: str | None = None
     source: str | None = None
     split: Split | None = None
-    skip_missing_images: bool = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -135,11 +134,9 @@ class Table(Described):
     def _kept(self, rows: pd.DataFrame) -> pd.DataFrame:
         rules = [meets(rows[column], values) for column, values in self.keep.items()]
         rules += [~meets(rows[column], values) for column, values in self.drop.items()]
-        if self.skip_missing_images:
-            rules.append(rows[PATH] != "")
         kept = rows[pd.concat(rules, axis=1).all(axis=1)] if rules else rows
         if kept.empty:
-            raise UserError("`keep`, `drop` and `skip_missing_images` leave no row of the table.")
+            raise UserError("`keep` and `drop` leave no row of the table.")
         return kept
 
     def _flags(self, rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,0 +1,90 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from shutil import copytree
+
+import numpy as np
+import pytest
+
+import toys
+from harness.config.benchmark import load_benchmark
+from harness.config.options import Options
+from harness.config.recipe import Recipe
+from harness.registry import registry
+from harness.running.clock import Clock
+from harness.running.session import Session
+from harness.workspace import Workspace
+from harness_plugins.datasets.demo import Demo
+
+registry().register(toys, "toys")
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+TINY = {"name": "timm", "model": "test_resnet", "pretrained": False}
+
+
+def recipe(**changes):
+    table = {
+        "preprocess": [],
+        "image_size": 32,
+        "sampler": "uniform",
+        "augmentation": "fundus",
+        "backbone": "toy-patches",
+        "head": "linear",
+        "loss": "cross-entropy",
+        "epochs": 2,
+    }
+    return Recipe.parse(table | changes)
+
+
+def harness(*arguments, **kwargs):
+    command = [sys.executable, "-m", "harness", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, **kwargs)
+
+
+def harness_json(*arguments, **kwargs):
+    done = harness(*arguments, "--json", **kwargs)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def probabilities(path):
+    return np.genfromtxt(path, delimiter=",", skip_header=1)[:, 1:]
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    """160 drawn images, for `--data`. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("demo")
+    Demo(images=160).fetch(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def session(demo_folder, tmp_path_factory):
+    options = Options(data=demo_folder, workdir=tmp_path_factory.mktemp("work"))
+    return Session.open(load_benchmark("demo"), options, Clock())
+
+
+@pytest.fixture
+def trainer(session, tmp_path):
+    """For the drawn images, with empty stores."""
+    return replace(session.trainer, workspace=Workspace.open(tmp_path / "stores"))
+
+
+@pytest.fixture
+def workdir(session, tmp_path):
+    """A work directory with no results, whose audit is done already."""
+    source, target = session.trainer.workspace, Workspace.open(tmp_path / "work")
+    copytree(source.cache("duplicates"), target.cache("duplicates"))
+    return target.root
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("no real data beside the checkout")
+    return folder

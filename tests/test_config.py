@@ -1,0 +1,105 @@
+import pytest
+
+from harness.config.benchmark import load_benchmark
+from harness.config.options import Options, parse_duration, parse_value
+from harness.config.recipe import Recipe
+from harness.config.resolve import resolve_entries
+from harness.errors import UserError
+from harness.registry import registry
+
+
+def one(name, fidelity="paper", benchmark="mured", **options):
+    [entry] = resolve_entries(load_benchmark(benchmark), Options(only=[name], **options), fidelity)
+    return entry
+
+
+@pytest.mark.parametrize("fidelity", ["paper", "quick", "smoke"])
+@pytest.mark.parametrize("name", registry().benchmarks())
+def test_every_recipe_resolves_and_survives_json(name, fidelity):
+    for entry in resolve_entries(load_benchmark(name), Options(), fidelity):
+        for recipe in entry.recipes:
+            assert Recipe.model_validate_json(recipe.model_dump_json()) == recipe
+            assert recipe.frozen == (fidelity == "quick")
+            assert all(b.pretrained == (fidelity != "smoke") for b in recipe.backbone)
+
+
+@pytest.mark.parametrize(
+    "name, layers, heads, batch",
+    [
+        ("ctran-baseline", 3, 4, 32),
+        ("ctran-densenet201", 6, 4, 32),
+        ("ev1-strong-resnet", 6, 4, 16),
+        ("ev2", 6, 8, 12),
+        ("ievit-dpd", 12, 4, 16),
+        ("iecte", 6, 8, 16),
+        ("ieect", 12, 8, 32),
+    ],
+)
+def test_recipes_have_the_published_sizes(name, layers, heads, batch):
+    [paper], [quick] = one(name).recipes, one(name, "quick").recipes
+    assert (paper.head.layers, paper.head.heads, paper.batch_size) == (layers, heads, batch)
+    assert (paper.image_size, paper.epochs, quick.head.layers) == (384, 200, layers)
+
+
+def test_the_users_settings_beat_the_fidelity():
+    settings = {"epochs": 3, "image_size": 96, "head.width": 48, "backbone": "resnet18"}
+    [recipe] = one("ev2", "smoke", settings=settings).recipes
+    assert (recipe.epochs, recipe.image_size, recipe.head.width) == (3, 96, 48)
+    assert [backbone.title for backbone in recipe.backbone] == ["resnet18"] * 2
+
+
+def test_a_head_from_the_settings_is_narrowed_by_the_fidelity():
+    [recipe] = one("densenet121", "quick", settings={"head": "ctran", "head.layers": 2}).recipes
+    assert (recipe.head.name, recipe.head.width, recipe.head.layers) == ("ctran", 128, 2)
+
+
+def test_a_substitute_shows_only_where_it_is_used():
+    substitutes = {"resnet152d": "resnet50.a1_in1k"}
+    entry = one("ev2", substitutes=substitutes)
+    assert [b.title for b in entry.recipes[0].backbone] == ["densenet201", "resnet50"]
+    assert entry.substituted == ("resnet50.a1_in1k in place of resnet152d",)
+    assert one("ievit", substitutes=substitutes).substituted == ()
+
+
+def test_borrowed_recipes_come_without_their_published_figures():
+    assert one("resnet50", benchmark="dr-fusion").published["accuracy"] == 0.9495
+    assert one("resnet50", benchmark="idrid").published == {}
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"settings": {"epoch": 3}}, "Did you mean epochs"),
+        ({"settings": {"epochs": 0}}, r"epochs: .* 1 \(got 0\)"),
+        ({"settings": {"head.layer": 3}}, "Did you mean layers"),
+        ({"settings": {"head.width": 30}}, "multiple of heads"),
+        ({"settings": {"head": "ev2"}}, "reads 2 backbone"),
+        ({"settings": {"epochs.x": 1}}, "no parameters"),
+        ({"settings": {"backbone": "resnet_50"}}, "Did you mean resnet50"),
+        ({"settings": {"backbone": "resnet50.nothing"}}, "Unknown backbone"),
+        ({"settings": {"backbone": "/a/b.pt"}}, "Unknown backbone"),
+        ({"substitutes": {"resnet152": "resnet50"}}, "Did you mean resnet152d"),
+    ],
+)
+def test_a_bad_setting_is_named(options, message):
+    with pytest.raises(UserError, match=message):
+        one("ctran-densenet201", **options)
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [("dataset = ", "not TOML"), ("datset = 'demo'", "Did you mean dataset"), ("", "dataset")],
+)
+def test_a_bad_benchmark_file_is_named(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text(text, encoding="utf-8-sig")
+    with pytest.raises(UserError, match=message):
+        load_benchmark(tmp_path / "mine.toml")
+
+
+def test_values_and_durations():
+    texts = ["3", "1e-4", "true", "resnet50.a1_in1k", "a,b"]
+    assert list(map(parse_value, texts)) == [3, 1e-4, True, "resnet50.a1_in1k", ["a", "b"]]
+    assert list(map(parse_duration, ["90s", "15m", "1h30m", "0.5H"])) == [90, 900, 5400, 1800]
+    for text in "15", "0m", "-1m", "soon":
+        with pytest.raises(UserError, match="unit"):
+            parse_duration(text)

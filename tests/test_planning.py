@@ -1,0 +1,120 @@
+"""The search's decisions, without Ray."""
+
+import sys
+
+import pytest
+
+from conftest import recipe
+from harness.config.benchmark import load_benchmark
+from harness.config.options import Options
+from harness.errors import MissingWeightsError, UserError
+from harness.running.clock import Clock
+from harness.search import jobs, plan
+from harness.search.cluster import guard, share_out
+from harness.search.director import Director
+from harness.search.jobs import Job, Update
+from harness.search.journal import Journal
+from harness.search.run import with_weights
+from harness.search.space import find_candidates
+from harness_plugins.backbones import Timm
+
+
+def candidates(trainer, **options):
+    task = trainer.corpus.task
+    return find_candidates(load_benchmark("demo"), Options(**options), "smoke", task, False)
+
+
+@pytest.mark.parametrize(
+    "cpus, gpus, workers, expected",
+    [
+        (2, 0, None, (2, {"CPU": 1}, 1, 2)),
+        (64, 0, None, (16, {"CPU": 4}, 8, 8)),
+        (8, 0, 1, (1, {"CPU": 8}, 1, 8)),
+        (2, 0, 3, (3, {"CPU": 0.5}, 1, 2)),
+        (16, 2, None, (2, {"CPU": 8, "GPU": 1}, 2, 8)),
+        (16, 2, 5, (5, {"CPU": 3, "GPU": 0.3333}, 5, 3)),
+    ],
+)
+def test_cpus_and_gpus_are_shared_out(cpus, gpus, workers, expected):
+    pool = share_out(cpus, gpus, workers, local=True)
+    assert (pool.workers, pool.resources, pool.fine_tunings, pool.fine_tuning_threads) == expected
+
+
+def test_the_guard_fails_loudly_if_ray_has_changed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray._private.node", type("Module", (), {"Node": object}))
+    with pytest.raises(RuntimeError, match="metadata"):
+        guard()
+
+
+@pytest.mark.parametrize("budget, backbones", [(1000, [0, 1]), (100, [0]), (20, None)])
+def test_the_plan_shrinks_to_the_budget(trainer, monkeypatch, budget, backbones):
+    monkeypatch.setattr(plan, "inference_cost", lambda *_: 0.2)
+    if backbones is None:
+        with pytest.raises(UserError, match=r"at least --budget \d+s"):
+            plan.make_plan(trainer, candidates(trainer), budget, budget)
+    else:
+        made = plan.make_plan(trainer, candidates(trainer), budget, budget)
+        assert made.backbones == backbones
+
+
+def play(trainer, journal, budget, trials=None, spent=0, **options):
+    """Run a director on a pretend clock, against trials that take all the time they may."""
+    clock, found = Clock(), candidates(trainer, **options)
+    clock.add(spent)
+    costs = {backbone.title: 0.02 for backbone in found.backbones}
+    made = plan.Plan(budget=budget, backbones=[0, 1], image_size=64, views=2, cost=costs)
+    pool, images = share_out(1, 0, None, True), {"train": 1000, "test": 500}
+    director = Director(journal, found, {"unfreeze": 0.7}, {}, made, pool, clock, trials, 0, images)
+    while trial := director.next_trial([]):
+        trial.seconds = director.allowance(trial.job) or 0.3
+        clock.add(trial.seconds)
+        fit = f"fit {trial.number}" if trial.job.recipe else None
+        trial.last = Update(state="finished", score=trial.number * 37 % 100 / 100, fit=fit)
+        journal.tell(trial)
+    return clock.elapsed
+
+
+def test_the_stages_come_in_order_and_leave_time_to_score_the_test_part(trainer, tmp_path):
+    journal = Journal(tmp_path / "journal", 0)
+    elapsed = play(trainer, journal, budget=900)
+    assert list(dict.fromkeys(t.job.stage for t in journal.trials)) == [
+        "heads",
+        "fine-tuning",
+        "ensemble",
+    ]
+    assert 800 < elapsed < 900 - 500 * 0.02 * 3
+
+
+def test_a_larger_limit_continues_the_search(trainer, tmp_path):
+    play(trainer, first := Journal(tmp_path / "journal", 0), None, trials=5)
+    play(trainer, second := Journal(tmp_path / "journal", 0), None, trials=9)
+    assert second.trials[: len(first.trials)] == first.trials
+    assert (len(first.of("heads")), len(second.of("heads"))) == (5, 9)
+
+
+def test_no_trial_varies_what_the_user_set(trainer, tmp_path):
+    settings = {"head.layers": 3, "batch_size": 24, "sampler": "lp-ros"}
+    play(trainer, journal := Journal(tmp_path / "journal", 0), None, trials=19, settings=settings)
+    recipes = [trial.job.recipe for trial in journal.of("heads")]
+    assert {(r.head.layers, r.batch_size, r.sampler.name) for r in recipes} == {(3, 24, "lp-ros")}
+    assert len({r.head.name for r in recipes}) == 9
+
+
+def test_a_search_goes_on_without_a_backbone_that_it_cannot_get(trainer, monkeypatch, capsys):
+    def weights_key(self):
+        if self.model == "test_vit":
+            raise MissingWeightsError("No weights.")
+
+    monkeypatch.setattr(Timm, "weights_key", weights_key)
+    assert [b.model for b in with_weights(candidates(trainer)).backbones] == ["test_resnet"]
+    assert "without test_vit" in capsys.readouterr().err
+
+
+def test_a_fine_tuning_takes_as_many_epochs_as_fit(trainer, monkeypatch):
+    monkeypatch.setattr(jobs, "epoch_cost", lambda *_: 1000)
+    monkeypatch.setattr(jobs.hardware, "use_threads", lambda _: None)
+    job = Job(
+        stage="fine-tuning", seed=0, recipe=recipe(epochs=12), seconds=4500, fit_epochs_to_time=True
+    )
+    *_, last = jobs.perform(trainer, job.model_dump_json())
+    assert (last.state, last.recipe.epochs, len(last.curves)) == ("finished", 4, 4)

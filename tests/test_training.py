@@ -1,0 +1,201 @@
+"""The loop, and what the interfaces must carry: branches, masks, epoch state and blends."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import binary_cross_entropy_with_logits as bce
+
+from conftest import TINY, recipe
+from harness.errors import UserError
+from harness.training import hardware
+from harness.training.draws import Views
+from harness.training.loop import DivergedError
+from harness.training.optimiser import rate_factor
+from harness.workspace import Workspace
+
+
+def first_batch(training, count=8):
+    views = Views.of(training.feed.corpus.train[:count])
+    training.feed.prepare(views)
+    return views, training.feed.batch(views, maps=True)
+
+
+def same(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+@pytest.mark.parametrize("unfreeze", [0, 1])
+def test_it_learns(trainer, unfreeze):
+    fit = trainer.fit(recipe(epochs=40, learning_rate=0.02, unfreeze=unfreeze), seed=0)
+    assert fit.curves[-1]["train_loss"] < 0.8 * fit.curves[0]["train_loss"]
+    assert trainer.scorer.score(trainer.targets(fit, "train"), trainer.predict(fit, "train")) > 0.8
+
+
+def test_branches_weight_both_losses_and_probabilities(trainer):
+    training = trainer.start(recipe(head="toy-spy"), 0)
+    views, batch = first_batch(training)
+    first, second = (branch.logits.float() for branch in training.network.eval()(batch))
+    terms = [bce(logits, batch.targets, reduction="none") for logits in (first, second)]
+    loss = (0.75 * terms[0][:, 1:].sum() + 0.25 * terms[1].sum()) / batch.targets.numel()
+    predictions, reported = training.network.predict(training.feed, views)
+    assert reported == pytest.approx(loss.item())
+    expected = 0.75 * first.sigmoid() + 0.25 * second.sigmoid()
+    assert predictions == pytest.approx(expected.detach().numpy())
+
+
+def test_a_head_sees_targets_in_training_only(trainer):
+    training = trainer.start(recipe(head="toy-spy"), 0)
+    training.run_epoch()
+    assert training.network.head.saw_targets == {(True, True), (False, False)}
+
+
+def test_state_changed_at_an_epochs_end_is_saved(trainer):
+    fit = trainer.fit(recipe(head="toy-spy", epochs=3, keep="last"), 0)
+    assert trainer.network(fit, trainer.feed(fit.recipe)).head.epochs == 3
+
+
+def test_an_unknown_label_gets_no_gradient(trainer):
+    targets = trainer.corpus.targets.copy()
+    targets[:, 2] = np.nan
+    training = replace(trainer, corpus=replace(trainer.corpus, targets=targets)).start(recipe(), 0)
+    training.train_on(first_batch(training)[0])
+    assert (training.network.head.out.bias.grad != 0).tolist() == [1, 1, 0, 1, 1, 1]
+
+
+def test_a_blend_has_blended_pixels_and_targets_but_its_own_features(trainer):
+    feed = trainer.feed(recipe(sampler="toy-blender", unfreeze=0, views=1, head="ievit"))
+    blend = feed.schedule(0).epoch(0)[:1]
+    pair = Views.of(np.concatenate([blend.draws.index, blend.draws.partner]))
+    for views in blend, pair:
+        feed.prepare(views)
+    mixed, plain = feed.batch(blend, maps=False), feed.batch(pair, maps=False)
+
+    def blended(values):
+        return 0.75 * values[:1].float() + 0.25 * values[1:].float()
+
+    assert torch.allclose(mixed.pixels.float(), blended(plain.pixels), atol=0.51)
+    assert torch.allclose(mixed.targets, blended(plain.targets))
+    network = trainer.start(feed.recipe.but(unfreeze=1), 0).network
+    direct = network.bodies[0](hardware.as_images(mixed.pixels)).summary
+    stored, shortcut = mixed.features[0].summary, blended(plain.features[0].summary)
+    assert (stored - direct).abs().max() < (stored - shortcut).abs().max() / 2
+
+
+def test_a_sampler_cannot_reach_outside_the_training_part(trainer):
+    with pytest.raises(UserError, match="must draw from the"):
+        trainer.fit(recipe(sampler={"name": "toy-blender", "overshoot": 1}), 0)
+
+
+def test_augmentation_follows_the_draw_and_nothing_else(trainer):
+    feed = trainer.feed(recipe(augmentation="ctran"))
+    epochs = [feed.schedule(0).epoch(number) for number in range(2)]
+    feed.prepare(epochs[0])
+    in_order = [feed.renderer.render(views[np.argsort(views.draws.index)]) for views in epochs]
+    assert not (in_order[0] == in_order[1]).all(axis=(1, 2, 3)).any()
+    assert (feed.renderer.render(epochs[0][5:6]) == feed.renderer.render(epochs[0])[5]).all()
+
+
+@pytest.mark.parametrize("changes", [{"backbone": TINY}, {"head": "toy-spy", "unfreeze": 0}])
+def test_a_resumed_training_ends_with_the_same_weights(trainer, tmp_path, changes):
+    chosen = recipe(epochs=3, sampler="weighted", keep="last", **changes)
+    unbroken = trainer.fits.weights(trainer.fit(chosen, 0))
+    other = replace(trainer, workspace=Workspace.open(tmp_path / "other"))
+    other.start(chosen, 0).run_epoch()
+    epochs_run = []
+    fit = other.fit(chosen, 0, lambda curves: epochs_run.append(len(curves)))
+    assert epochs_run == [2, 3]
+    assert same(unbroken, other.fits.weights(fit))
+    assert not other.checkpoint(chosen, 0).exists()
+
+
+def test_a_truncated_checkpoint_starts_the_training_again(trainer):
+    training = trainer.start(recipe(), 0)
+    training.run_epoch()
+    training.checkpoint.write_bytes(training.checkpoint.read_bytes()[:2000])
+    assert trainer.start(recipe(), 0).progress.curves == []
+
+
+def test_a_training_cut_short_does_not_pass_for_the_whole(trainer):
+    training = trainer.start(recipe(), 0)
+    assert not training.run_epoch(deadline=0)
+    assert len(trainer.finish(training, whole=False).curves) == 1
+    assert len(trainer.fit(recipe(), 0).curves) == 2
+
+
+def test_accumulated_gradients_are_the_whole_batchs(trainer, monkeypatch):
+    monkeypatch.setattr(hardware, "has_bf16", lambda: False)
+    gradients = []
+    for micro_batch in 12, 5:
+        training = trainer.start(recipe(batch_size=12, micro_batch=micro_batch), 0)
+        training.train_on(first_batch(training, 12)[0])
+        gradients.append(training.network.bodies[0].low.weight.grad)
+    assert torch.allclose(*gradients, atol=1e-6)
+
+
+@pytest.mark.parametrize("micro_batch, drifts", [(8, True), (4, False)])
+def test_accumulation_freezes_batch_norm(trainer, micro_batch, drifts):
+    training = trainer.start(recipe(backbone=TINY, batch_size=8, micro_batch=micro_batch), 0)
+    training.train_on(first_batch(training)[0])
+    assert bool(training.network.bodies[0].model.bn1.running_mean.any()) == drifts
+
+
+def test_fine_tuning_starts_from_the_trained_head_and_trains_the_top_blocks(trainer):
+    head = recipe(unfreeze=0, epochs=4, learning_rate=0.02)
+    training = trainer.start(head.but(unfreeze=0.5, start_from=head), 0)
+    predictions, _ = training.network.predict(training.feed, training.schedule.part("validation"))
+    assert predictions == pytest.approx(
+        trainer.predict(trainer.fit(head, 0), "validation"), abs=0.02
+    )
+    body = training.network.bodies[0]
+    assert body.high.weight.requires_grad and not body.low.weight.requires_grad
+
+
+def test_the_best_validation_epoch_is_kept(trainer):
+    fit = trainer.fit(recipe(epochs=8, learning_rate=0.3, schedule="plateau", keep="best-loss"), 0)
+    feed, losses = trainer.feed(fit.recipe), [epoch["validation_loss"] for epoch in fit.curves]
+    _, loss = trainer.network(fit, feed).predict(feed, trainer.views(fit, "validation"))
+    assert loss == pytest.approx(min(losses))
+
+
+def test_early_stopping_counts_epochs_since_the_lowest_loss(trainer):
+    training = trainer.start(recipe(epochs=40, patience=3), 0)
+    training.progress.losses = [3, 1, 2, 2]
+    assert not training.finished
+    training.progress.losses.append(1.5)
+    assert training.finished
+
+
+def test_a_loss_that_is_not_finite_is_an_error(trainer):
+    with pytest.raises(DivergedError):
+        trainer.fit(recipe(head={"name": "toy-spy", "diverge": True}), 0)
+
+
+def test_schedules_agree_with_torch():
+    losses = np.random.default_rng(0).random(75).tolist()
+    schedulers = torch.optim.lr_scheduler
+    for name, build in {
+        "restarts": lambda o: schedulers.CosineAnnealingWarmRestarts(o, T_0=10, T_mult=2),
+        # torch waits one epoch longer than its patience; Keras, which the paper used, doesn't.
+        "plateau": lambda o: schedulers.ReduceLROnPlateau(o, factor=0.2, patience=1, eps=0),
+    }.items():
+        optimiser = torch.optim.SGD([torch.zeros(1)], lr=1)
+        scheduler, chosen = build(optimiser), recipe(schedule=name)
+        for epoch, loss in enumerate(losses):
+            expected = optimiser.param_groups[0]["lr"]
+            assert rate_factor(chosen, losses[:epoch], 0.5) == pytest.approx(
+                expected, rel=1e-6, abs=0
+            )
+            optimiser.step()
+            scheduler.step(*[loss] * (name == "plateau"))
+
+
+def test_models_and_the_loop_import_without_ray_mlflow_or_albumentations():
+    code = (
+        "import sys; sys.modules.update(ray=None, mlflow=None, optuna=None, albumentations=None);"
+        "import harness.training.model, harness_plugins.heads, harness_plugins.backbones"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
