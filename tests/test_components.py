@@ -6,9 +6,10 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from harness.errors import MissingWeightsError
+from harness.errors import MissingWeightsError, UserError
 from harness.interfaces.ensembler import Validation
 from harness.interfaces.task import Task
+from harness.training.backbones import build_backbone
 from harness_plugins.backbones import Timm, timm_models
 from harness_plugins.ensemblers import Average, Greedy, Weighted
 from harness_plugins.losses import CrossEntropy
@@ -78,3 +79,8 @@ def test_ensemblers():
     task = Task("multi-label", ("a",))
     state = Greedy().fit(Validation(task, members, targets, lambda y, p: -((y - p) ** 2).mean()))
     assert state["weights"][1] > 0.9 and sum(state["weights"]) == pytest.approx(1)
+
+
+def test_an_image_size_that_a_backbone_cannot_take_is_named():
+    with pytest.raises(UserError, match=r"test_vit.*image_size of 40.*divisible"):
+        build_backbone(Timm(model="test_vit", pretrained=False), 40)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -108,8 +109,9 @@ def test_a_search_repeats_exactly_through_a_kill_and_with_other_test_labels(demo
         ray_processes = process.children(recursive=True)
         time.sleep(0.2)
         os.kill(process.pid, signal.SIGKILL)
-    _, alive = psutil.wait_procs(ray_processes, timeout=60)
-    assert [p for p in alive if p.status() != psutil.STATUS_ZOMBIE] == []
+    for orphan in ray_processes:  # Ray's agents would take a minute to notice
+        with suppress(psutil.NoSuchProcess):
+            orphan.kill()
 
     resumed, shown = search(data, workdir, *options)
     assert "#2 " not in shown
@@ -121,7 +123,18 @@ def test_a_search_repeats_exactly_through_a_kill_and_with_other_test_labels(demo
 
 
 def test_a_search_whose_trials_all_fail_says_why(demo_folder, workdir):
-    options = "--trials", "2", "--workers", "1", "--set", "head=ievit", "--set", "image_size=40"
+    options = (
+        "--trials",
+        "2",
+        "--workers",
+        "1",
+        "--set",
+        "head=ievit",
+        "--set",
+        "image_size=48",
+        "--set",
+        "head.patch=32",
+    )
     row, _ = search(demo_folder, workdir, *options, status=1)
     assert row["status"] == "failed" and "multiple of its patch" in row["error"]
     assert [run.info.status for run in runs(workdir, "trial")] == ["FAILED"] * 2

@@ -22,8 +22,9 @@ from harness.registry import build, check_task, registry
 
 C = TypeVar("C", bound=Component)
 
+BATCH_SIZES = (32, 16, 64)
 HEAD_TRAINING: Space = {
-    "batch_size": Choice(32, 16, 64),
+    "batch_size": Choice(*BATCH_SIZES),
     "learning_rate": Range(2e-4, 5e-3, log=True),
     "weight_decay": Choice(0.05, 0.5, 2.0),
 }
@@ -68,7 +69,8 @@ class Candidates:
         return override(recipe, self.pinned)
 
     def openings(self) -> list[dict[str, Any]]:
-        """The first trials: the first head on every backbone, then every head in two forms."""
+        """The first trials: the first head on every backbone, every head in two forms, and the
+        first head with every sampler and batch size."""
         usual = {"sampler": labels(self.samplers)[0], **opening(HEAD_TRAINING, self.base, 0)}
         [first_backbone, *other_backbones] = labels(self.backbones)
         points = []
@@ -76,8 +78,13 @@ class Candidates:
             for label, head in zip(labels(self.heads), self.heads, strict=True):
                 own = {f"{head.name}.{k}": v for k, v in opening(head.space, head, turn).items()}
                 points.append(usual | own | {"head": label, "backbone": first_backbone})
-        anchors = [] if self.one_recipe else other_backbones
-        return [points[0], *(points[0] | {"backbone": name} for name in anchors), *points[1:]]
+        first, *others = points
+        anchors = [first | {"backbone": name} for name in other_backbones if not self.one_recipe]
+        variations = [first | {"sampler": name} for name in labels(self.samplers)[1:]]
+        if "batch_size" not in self.pinned:
+            variations += [first | {"batch_size": size} for size in BATCH_SIZES[1:]]
+        once = len(self.heads) - 1
+        return [first, *anchors, *others[:once], *variations, *others[once:]]
 
 
 def find_candidates(
@@ -95,7 +102,7 @@ def find_candidates(
     else:
         if options.substitutes:
             raise UserError("With --search, name the backbones with --set backbone=A,B.")
-        table = {"backbone": section.backbones[0]}
+        table = {"backbone": section.backbones[0], "head": DEFAULTS["search"]["first_head"]}
         base = override(resolve(table, fidelity, [start], {}, "search"), _plain(settings))
         backbones = [b.at(fidelity) for b in _built(Backbone, section.backbones, task)]
         if "backbone" in settings:

@@ -6,6 +6,7 @@ from functools import lru_cache
 import torch
 from torch import nn
 
+from harness.errors import UserError
 from harness.interfaces.backbone import Backbone, BackboneNetwork
 from harness.stores.keys import seed_of
 from harness.training import hardware
@@ -14,9 +15,15 @@ from harness.training import hardware
 def build_backbone(backbone: Backbone, image_size: int) -> BackboneNetwork:
     # Random starting weights follow the backbone alone, so that stored features fit any run.
     with hardware.seeded(seed_of(backbone.spec())):
-        network = backbone.build(image_size)
+        network = backbone.build(image_size).requires_grad_(False).eval()
+    try:
+        network(torch.zeros(1, 3, image_size, image_size))
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise UserError(
+            f"{backbone.title} can't take an image_size of {image_size}: {error}"
+        ) from None
     network.to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return network.requires_grad_(False).eval()
+    return network
 
 
 @lru_cache(maxsize=3)
