@@ -31,7 +31,7 @@ def bench(benchmark: str | Path, *, search: bool = False, **options: Any) -> Rep
         from harness.search.run import run_search
 
         rows = []
-        for seed in range(chosen.seed, chosen.seed + chosen.seeds):  # each has the whole budget
+        for seed in range(chosen.seed, chosen.seed + chosen.seeds):
             rows.append(run_search(loaded, chosen.model_copy(update={"seed": seed}), clock))
             clock = Clock()
     return Report(benchmark=loaded.name, protocol=chosen.protocol, rows=rows)

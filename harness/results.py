@@ -34,6 +34,8 @@ class Row(Scores):
     version: int
     fingerprint: str
     seed: int
+    method: str = ""
+    """A key of the recipe or search, the same for every seed."""
     score: str
     """The name of the figure that ranks."""
     seconds: float = 0.0
@@ -75,7 +77,7 @@ class Report(BaseModel):
         repeats: defaultdict[object, dict[int, Row]] = defaultdict(dict)
         for row in self.rows:
             if row.status == "finished":
-                same = row.name, row.title, row.fidelity, row.league, bool(row.test), *row.changes
+                same = row.name, row.method, row.league, bool(row.test)
                 repeats[same].setdefault(row.seed, row)
         return [_spread(list(rows.values())) for rows in repeats.values() if len(rows) > 1]
 

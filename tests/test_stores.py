@@ -86,7 +86,7 @@ def test_a_changed_setting_misses_the_stored_features(trainer, change):
     trainer.feed(recipe(unfreeze=0)).prepare(views)
     toys.IMAGES_SEEN.clear()
     trainer.feed(recipe(unfreeze=0, **change)).prepare(views)
-    assert sum(toys.IMAGES_SEEN) == 4
+    assert toys.IMAGES_SEEN[-1:] == [4]
 
 
 def test_a_changed_image_label_seed_or_weight_file_misses_the_stored_fit(trainer, monkeypatch):

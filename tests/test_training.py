@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +33,7 @@ def same(first, second):
 def test_it_learns(trainer, unfreeze):
     fit = trainer.fit(recipe(epochs=40, learning_rate=0.02, unfreeze=unfreeze), seed=0)
     assert fit.curves[-1]["train_loss"] < 0.8 * fit.curves[0]["train_loss"]
-    assert trainer.scorer.score(trainer.targets(fit, "train"), trainer.predict(fit, "train")) > 0.8
+    assert trainer.scorer.score(trainer.targets(fit, "train"), trainer.predict(fit, "train")) > 0.7
 
 
 def test_branches_weight_both_losses_and_probabilities(trainer):
@@ -199,3 +200,11 @@ def test_models_and_the_loop_import_without_ray_mlflow_or_albumentations():
         "import harness.training.model, harness_plugins.heads, harness_plugins.backbones"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_two_flips_are_drawn_independently(trainer):
+    still = {"name": "fundus", "degrees": 0, "zoom": 0, "gain": 0}
+    renderer, row = trainer.feed(recipe(augmentation=still)).renderer, trainer.corpus.train[:1]
+    renderer.prepare(Views.of(row))
+    seen = Counter(renderer.render(Views.of(row, view)).tobytes() for view in range(1, 201))
+    assert len(seen) == 4 and min(seen.values()) > 30

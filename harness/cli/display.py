@@ -1,7 +1,7 @@
 """Results as text for a terminal."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 from itertools import groupby
 from typing import TYPE_CHECKING, TypeVar
@@ -149,7 +149,10 @@ def catalogue(found: "Catalogue") -> Lines:
     yield from (f"Failed to load {plugin}: {why}" for plugin, why in found.broken.items())
 
 
-def _table(header: Sequence[str], cells: Iterable[Sequence[str]]) -> Table:
+def _table(header: Sequence[str], cells: Sequence[Sequence[str]]) -> Table:
+    """Without the columns that are empty."""
+    kept = [i for i in range(len(header)) if i == 0 or any(row[i] for row in cells)]
+    header, cells = [header[i] for i in kept], [[row[i] for i in kept] for row in cells]
     figures = (Column(title, justify="right", no_wrap=True) for title in header[1:])
     table = Table(
         Column(header[0], overflow="fold"),

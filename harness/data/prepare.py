@@ -14,7 +14,7 @@ from filelock import FileLock
 from harness.config.benchmark import Benchmark, Shares, as_table
 from harness.config.options import Options
 from harness.data.duplicates import Pair, UnreadableImagesError, find_duplicates
-from harness.data.split import PARTS, link, load_split, save_split, stratify
+from harness.data.split import PARTS, SavedSplit, link, stratify
 from harness.errors import UserError, some
 from harness.interfaces.dataset import Dataset, Example, Listing
 from harness.interfaces.task import Array, Task
@@ -126,7 +126,7 @@ def prepare(
     )
     carved = sorted({example.part or "" for example in examples})
     layout = key_of(dataset.name, benchmark.split.model_dump(), carved, _held_out(examples))
-    path = workspace.splits / f"{benchmark.name}-v{benchmark.version}-{layout[:8]}.csv"
+    path = workspace.splits / f"{benchmark.name}-{layout[:8]}.csv"
     return replace(data, parts=_split(data, benchmark.split, path))
 
 
@@ -163,11 +163,11 @@ def _split(data: Data, shares: Shares, path: Path) -> Array:
 
     path.parent.mkdir(exist_ok=True)
     with FileLock(f"{path}.lock"):
-        saved = load_split(path)
+        saved = SavedSplit(path)
+        digests, files = [data.digests[r] for r in rows], [str(data.paths[r]) for r in rows]
         sources = data.sources[rows, None] == np.unique(data.sources[rows])
         strata = np.column_stack([data.targets[rows] == 1, sources])
-        settled = [saved.get(id, "") for id in data.ids[rows]]
+        settled = saved.parts(digests, files)
         parts[rows] = stratify(strata, data.groups[rows], carve, settled)
-        if "" in settled:
-            save_split(path, saved | dict(zip(data.ids[rows], parts[rows], strict=True)))
+        saved.add(data.ids[rows], parts[rows], digests, files)
     return parts.astype(str)

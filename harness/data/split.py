@@ -53,13 +53,26 @@ def stratify(
     return [old or names[part] for old, part in zip(settled, part_of[group_of], strict=True)]
 
 
-def load_split(path: Path) -> dict[str, str]:
-    if not path.exists():
-        return {}
-    table = pd.read_csv(path, dtype=str, keep_default_na=False)
-    return dict(zip(table["id"], table["part"], strict=True))
+class SavedSplit:
+    """The parts given out so far. An image is known by its content, or else by its path."""
 
+    COLUMNS = ("id", "part", "digest", "path")
 
-def save_split(path: Path, parts: Mapping[str, str]) -> None:
-    with atomic(path) as scratch:
-        pd.DataFrame(sorted(parts.items()), columns=["id", "part"]).to_csv(scratch, index=False)
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.table = pd.DataFrame(columns=list(self.COLUMNS), dtype=str)
+        if file.exists():
+            self.table = pd.read_csv(file, dtype=str, keep_default_na=False)
+
+    def parts(self, digests: Iterable[str], paths: Iterable[str]) -> list[str]:
+        """Empty for an image that is new."""
+        by_digest = dict(zip(self.table["digest"], self.table["part"], strict=True))
+        by_path = dict(zip(self.table["path"], self.table["part"], strict=True))
+        return [by_digest.get(d) or by_path.get(p, "") for d, p in zip(digests, paths, strict=True)]
+
+    def add(self, *columns: Sequence[str] | Array) -> None:
+        rows = pd.DataFrame(dict(zip(self.COLUMNS, columns, strict=True)))
+        table = pd.concat([self.table, rows]).drop_duplicates()
+        if len(table) > len(self.table):
+            with atomic(self.file) as scratch:
+                table.to_csv(scratch, index=False)

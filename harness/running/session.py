@@ -24,6 +24,7 @@ from harness.training import hardware
 from harness.training.trainer import Trainer
 from harness.workspace import Workspace
 
+PUBLISHED_SHARES = (0.1, 0.2)
 LIBRARIES = ("fundus-harness", "torch", "timm", "albumentations", "optuna", "ray", "mlflow")
 
 
@@ -105,5 +106,4 @@ def _corpus(data: Data, benchmark: Benchmark, options: Options) -> Corpus:
         return replace(corpus, targets=hidden)
     if benchmark.published_protocol == "best-test-epoch":
         return replace(corpus, train=np.flatnonzero(data.parts != "test"), validation=test)
-    shares = benchmark.split.validation, benchmark.split.test
-    return replace(corpus, train=np.arange(len(data.ids)), resplit=shares)
+    return replace(corpus, train=np.arange(len(data.ids)), resplit=PUBLISHED_SHARES)

@@ -77,6 +77,7 @@ def _plan(session: Session, entry: Entry, fidelity: str, seed: int) -> Job:
     except MissingWeightsError as error:
         _fail(job, error)
         return job
+    row.method = key_of([recipe.key() for recipe in entry.recipes], entry.ensembler)
     job.key = result_key(session, row, fits, entry.ensembler)
     if stored := session.tracker.rows(job.key):
         job.row, job.done = stored[0], True

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import json
 import sys
+import uuid
 from functools import cache
 from pathlib import Path
 
@@ -29,33 +30,36 @@ def file_key(path: Path) -> str:
 
 @cache
 def source_key(module: str) -> str:
-    """The key of an imported module's source, and of all it imports from its own package."""
-    package = module.partition(".")[0]
-    sources: dict[str, str] = {}
-    waiting = [module]
+    """The key of an imported module's source, and of all that it may import from its project."""
+    file = getattr(sys.modules[module], "__file__", None)
+    if file is None:  # typed into a notebook: nothing stored by another process may match
+        return uuid.uuid4().hex
+    root = Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]
+    # Beside an installed package lie libraries. Beside a checked-out one lie its own modules.
+    only = module.partition(".")[0] if root.name.endswith("-packages") else None
+    sources: dict[Path, str] = {}
+    waiting = [Path(file)]
     while waiting:
-        name = waiting.pop()
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if name not in sources and name.partition(".")[0] == package and file:
-            sources[name], imported = _read_module(file, sys.modules[name].__package__ or "")
+        if (path := waiting.pop()) not in sources:
+            sources[path], imported = _read_module(path, root, only)
             waiting += imported
-    return key_of(sources)
+    return key_of({path.relative_to(root).as_posix(): key for path, key in sources.items()})
 
 
 @cache
-def _read_module(file: str, package: str) -> tuple[str, list[str]]:
-    """A module's key, and the names it imports when it loads."""
-    if not file.endswith(".py"):
-        return file_key(Path(file)), []
-    imported = []
-    for node in ast.parse(Path(file).read_bytes()).body:
+def _read_module(path: Path, root: Path, only: str | None) -> tuple[str, list[Path]]:
+    """A file's key, and the files under `root` that any import statement in it names."""
+    names: list[list[str]] = []
+    for node in ast.walk(ast.parse(path.read_bytes() if path.suffix == ".py" else "")):
         if isinstance(node, ast.Import):
-            imported += [alias.name for alias in node.names]
+            names += [alias.name.split(".") for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            above = package.rsplit(".", node.level - 1)[0] if node.level else None
-            base = ".".join(filter(None, [above, node.module]))
-            imported += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return file_key(Path(file)), imported
+            base = list(path.relative_to(root).parts[: -node.level]) if node.level else []
+            base += node.module.split(".") if node.module else []
+            names += [base, *([*base, alias.name] for alias in node.names)]
+    places = [root.joinpath(*name) for name in names if name and only in (None, name[0])]
+    files = [file for place in places for file in (Path(f"{place}.py"), place / "__init__.py")]
+    return file_key(path), [file for file in files if file.is_file()]
 
 
 def _describe(value: object) -> object:

@@ -1,6 +1,8 @@
 """A memory-mapped table of arrays under content keys, shared between processes."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,14 @@ from harness.terminal import progress
 
 Compute = Callable[[Sequence[str]], Mapping[str, Array]]
 """From some keys to named arrays that have one row for each key."""
+
+
+if sys.platform != "win32":  # each mapped shard holds a descriptor, and large sets have thousands
+    import resource
+
+    _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(_hard, 2**16)), _hard))
 
 
 class RowStore:

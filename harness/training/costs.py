@@ -43,7 +43,7 @@ def epoch_cost(trainer: Trainer, recipe: Recipe) -> float:
     """Seconds for an epoch with its validation, once any stored features are there."""
     feed = trainer.feed(recipe)
     training = Training(feed, trainer.scorer, 0, trainer.checkpoint(recipe, 0))
-    count = training.network.micro_batch * (4 if hardware.on_gpu() else 1)
+    count = training.network.micro_batch * (32 if hardware.on_gpu() else 1)
     views = Views.of(np.resize(trainer.corpus.train[:8], count), view=int(feed.renders))
     feed.prepare(views)
     per_image = _seconds(lambda: training.train_on(views)) / count

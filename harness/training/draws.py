@@ -72,7 +72,8 @@ class Schedule:
 
     @cached_property
     def _fixed_draws(self) -> Draws:
-        return self._draw(np.random.default_rng(self.seed))
+        # Draws that are split belong to the split, which no seed changes.
+        return self._draw(np.random.default_rng(0 if self.corpus.resplit else self.seed))
 
     @cached_property
     def _resplit(self) -> dict[str, Views]:
@@ -80,7 +81,7 @@ class Schedule:
         assert self.corpus.resplit
         count = len(self._fixed_draws)
         doubled = Views(self._fixed_draws[np.tile(np.arange(count), 2)], np.repeat([0, 1], count))
-        order = np.random.default_rng(self.seed).permutation(len(doubled))
+        order = np.random.default_rng(0).permutation(len(doubled))
         pieces = np.split(order, np.round(np.cumsum(self.corpus.resplit) * len(order)).astype(int))
         names = "validation", "test", "train"
         return {name: doubled[piece] for name, piece in zip(names, pieces, strict=True)}

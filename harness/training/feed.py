@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -73,7 +74,14 @@ class Feed:
         if not (hardware.on_gpu() and self.renders):
             return map(batches.__getitem__, range(len(pieces)))
         loaders = min(MOST_LOADERS, hardware.threads() - 1)
-        return DataLoader(batches, batch_size=None, num_workers=loaders, pin_memory=True)
+        self.renderer.render(pieces[0][:1])  # so that no loader has to import albumentations
+        return DataLoader(
+            batches, None, num_workers=loaders, pin_memory=True, worker_init_fn=_start_loader
+        )
+
+
+def _start_loader(number: int) -> None:
+    cv2.setNumThreads(0)
 
 
 class _Batches(Dataset[Batch]):

@@ -55,10 +55,9 @@ def inference_batch() -> int:
 
 
 def micro_batch(batch_size: int, image_size: int, backbones: int) -> int:
-    """The largest even share of a batch that trains in about 8 GB on a CPU. A GPU takes it all."""
-    if on_gpu():
-        return batch_size
-    most = max(1, 32 * 224**2 // (image_size**2 * backbones))
+    """The largest even share of a batch that fits a GPU's memory, or about 8 GB on a CPU."""
+    gigabytes = torch.cuda.get_device_properties(0).total_memory / 1e9 if on_gpu() else 8
+    most = max(1, int(4 * gigabytes * 224**2 / (image_size**2 * backbones)))
     passes = -(-batch_size // most)
     return -(-batch_size // passes)
 

@@ -1,7 +1,10 @@
 """From draws to pixels."""
 
+import random
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +34,12 @@ class Renderer:
         self._augmentation_key = key_of(augmentation)
         self._keys: dict[tuple[int, int, float, int], str] = {}
 
+    @cached_property
+    def pipeline(self) -> Any:
+        from albumentations import Compose  # slow to import, and often not needed
+
+        return Compose(self.augmentation.transforms(), strict=True)
+
     def prepare(self, views: Views) -> None:
         rows = np.union1d(views.draws.index, views.draws.partner)
         self.store.fill(self._digests(rows), [self.corpus.paths[row] for row in rows])
@@ -49,11 +58,7 @@ class Renderer:
     def render(self, views: Views) -> Array:
         """uint8 [draws, size, size, 3]"""
         pixels = self.store.read(self._digests(views.draws.index))
-        pipeline = None
-        if (views.view > 0).any():
-            from albumentations import Compose  # slow to import, and often not needed
-
-            pipeline = Compose(self.augmentation.transforms(), strict=True)
+        pipeline = self.pipeline if (views.view > 0).any() else None
         for row, (index, partner, ratio, view) in enumerate(self._each(views)):
             if ratio:
                 [other] = self.store.read(self._digests([partner]))
@@ -61,7 +66,10 @@ class Renderer:
             if view == FLIPPED:
                 pixels[row] = pixels[row, :, ::-1]
             elif view > 0 and pipeline is not None:
-                pipeline.set_random_seed(seed_of(self.corpus.digests[index], ratio, view))
+                # `set_random_seed` would give every transform the same numbers, so that the two
+                # flips always came together.
+                seed = seed_of(self.corpus.digests[index], ratio, view)
+                pipeline.set_random_state(np.random.default_rng(seed), random.Random(seed))
                 pixels[row] = pipeline(image=pixels[row])["image"]
         return pixels
 
