@@ -146,7 +146,7 @@ def test_dicom_with_a_palette(tmp_path):
 def test_dicom_without_its_extra(tmp_path, monkeypatch):
     save_dicom(tmp_path / "a.dcm", CLEAN, "RGB", 8)
     monkeypatch.setitem(sys.modules, "pydicom", None)
-    with pytest.raises(UnreadableImageError, match=r"a\.dcm.*fundus-harness\[dicom\]"):
+    with pytest.raises(UnreadableImageError, match=r"a\.dcm.*pip install pydicom"):
         read_image(tmp_path / "a.dcm")
 
 

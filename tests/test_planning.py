@@ -4,18 +4,19 @@ import sys
 
 import pytest
 
+import toys
 from conftest import recipe
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.errors import MissingWeightsError, UserError
 from harness.running.clock import Clock
 from harness.search import jobs, plan
+from harness.search.candidates import find_candidates
 from harness.search.cluster import guard, share_out
 from harness.search.director import Director
 from harness.search.jobs import Job, Update
 from harness.search.journal import Journal
-from harness.search.run import with_weights
-from harness.search.space import find_candidates
+from harness.search.timetable import Timetable
 from harness_plugins.backbones import Timm
 
 
@@ -51,25 +52,25 @@ def test_the_plan_shrinks_to_the_budget(trainer, monkeypatch, budget, backbones)
     monkeypatch.setattr(plan, "inference_cost", lambda *_: 0.2)
     if backbones is None:
         with pytest.raises(UserError, match=r"at least --budget \d+s"):
-            plan.make_plan(trainer, candidates(trainer), budget, budget)
+            plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
     else:
-        made = plan.make_plan(trainer, candidates(trainer), budget, budget)
+        made = plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
         assert made.backbones == backbones
 
 
-def play(trainer, journal, budget, trials=None, spent=0, **options):
+def play(trainer, journal, budget, trials=None, state="finished", **options):
     """Run a director on a pretend clock, against trials that take all the time they may."""
     clock, found = Clock(), candidates(trainer, **options)
-    clock.add(spent)
-    costs = {backbone.title: 0.02 for backbone in found.backbones}
-    made = plan.Plan(budget=budget, backbones=[0, 1], image_size=64, views=2, cost=costs)
-    pool, images = share_out(1, 0, None, True), {"train": 1000, "test": 500}
-    director = Director(journal, found, {"unfreeze": 0.7}, {}, made, pool, clock, trials, 0, images)
+    costs, images = {b.title: 0.02 for b in found.backbones}, {"train": 1000, "test": 500}
+    made = plan.Plan(budget=budget, backbones=[0, 1], image_size=64, images=images, cost=costs)
+    time = Timetable(made, journal, clock, workers=1)
+    director = Director(journal, found, time, share_out(1, 0, None, True), trials)
     while trial := director.next_trial([]):
-        trial.seconds = director.allowance(trial.job) or 0.3
+        director.equip(trial.job)
+        trial.seconds = trial.job.planned_seconds or trial.job.seconds or 0.3
         clock.add(trial.seconds)
         fit = f"fit {trial.number}" if trial.job.recipe else None
-        trial.last = Update(state="finished", score=trial.number * 37 % 100 / 100, fit=fit)
+        trial.last = Update(state=state, score=trial.number * 37 % 100 / 100, fit=fit)
         journal.tell(trial)
     return clock.elapsed
 
@@ -89,13 +90,13 @@ def test_a_larger_limit_continues_the_search(trainer, tmp_path):
     play(trainer, first := Journal(tmp_path / "journal", 0), None, trials=5)
     play(trainer, second := Journal(tmp_path / "journal", 0), None, trials=9)
     assert second.trials[: len(first.trials)] == first.trials
-    assert (len(first.of("heads")), len(second.of("heads"))) == (5, 9)
+    assert (len(first.counted("heads")), len(second.counted("heads"))) == (5, 9)
 
 
 def test_no_trial_varies_what_the_user_set(trainer, tmp_path):
     settings = {"head.layers": 3, "batch_size": 24, "sampler": "lp-ros"}
     play(trainer, journal := Journal(tmp_path / "journal", 0), None, trials=19, settings=settings)
-    recipes = [trial.job.recipe for trial in journal.of("heads")]
+    recipes = [trial.job.recipe for trial in journal.counted("heads")]
     assert {(r.head.layers, r.batch_size, r.sampler.name) for r in recipes} == {(3, 24, "lp-ros")}
     assert len({r.head.name for r in recipes}) == 9
 
@@ -106,15 +107,52 @@ def test_a_search_goes_on_without_a_backbone_that_it_cannot_get(trainer, monkeyp
             raise MissingWeightsError("No weights.")
 
     monkeypatch.setattr(Timm, "weights_key", weights_key)
-    assert [b.model for b in with_weights(candidates(trainer)).backbones] == ["test_resnet"]
+    assert [b.model for b in candidates(trainer).with_weights().backbones] == ["test_resnet"]
     assert "without test_vit" in capsys.readouterr().err
 
 
 def test_a_fine_tuning_takes_as_many_epochs_as_fit(trainer, monkeypatch):
+    trainer.fit(recipe(epochs=1), 0)
     monkeypatch.setattr(jobs, "epoch_cost", lambda *_: 1000)
     monkeypatch.setattr(jobs.hardware, "use_threads", lambda _: None)
     job = Job(
-        stage="fine-tuning", seed=0, recipe=recipe(epochs=12), seconds=4500, fit_epochs_to_time=True
+        stage="fine-tuning",
+        seed=0,
+        recipe=recipe(epochs=12),
+        seconds=4500,
+        planned_seconds=4500,
+        adjustable=["epochs"],
     )
     *_, last = jobs.perform(trainer, job.model_dump_json())
     assert (last.state, last.recipe.epochs, len(last.curves)) == ("finished", 4, 4)
+
+
+def test_a_search_gives_up_on_failures_and_can_be_tried_again(trainer, tmp_path):
+    play(trainer, first := Journal(tmp_path / "journal", 0), None, trials=19, state="failed")
+    assert len(first.trials) == 12
+    play(trainer, second := Journal(tmp_path / "journal", 0), None, trials=19)
+    assert len(second.ranked("heads")) == 19
+    assert second.counted("heads")[0].job == first.trials[0].job
+
+
+def test_parameters_given_with_a_head_are_pinned_and_heads_that_refuse_them_are_left_out(trainer):
+    [head] = candidates(trainer, settings={"head": {"name": "ctran", "width": 96}}).heads
+    assert (head.component.width, list(head.space)) == (96, ["layers"])
+    names = [head.title for head in candidates(trainer, settings={"head.layers": 1}).heads]
+    assert "iecte" in names and "ieect" not in names
+
+
+def test_a_pinned_unfreeze_is_never_lowered(trainer, tmp_path):
+    play(trainer, journal := Journal(tmp_path / "journal", 0), 900, settings={"unfreeze": 0.5})
+    [tuning] = journal.counted("fine-tuning")
+    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs"])
+    assert all(trial.job.recipe.frozen for trial in journal.counted("heads"))
+
+
+def test_a_samplers_blends_are_stored_before_any_trial(trainer):
+    options = {"sampler": "toy-blender", "backbone": "toy-patches"}
+    found = candidates(trainer, settings=options).with_weights()
+    plan.store_features(trainer, found, seed=3)
+    toys.IMAGES_SEEN.clear()
+    trainer.fit(found.base, 3)
+    assert toys.IMAGES_SEEN == []

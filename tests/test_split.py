@@ -6,8 +6,13 @@ import pytest
 from PIL import Image
 
 from harness import api
+from harness.config.benchmark import load_benchmark
+from harness.config.options import Options
 from harness.data.split import link, stratify
 from harness.errors import UserError
+from harness.running.clock import Clock
+from harness.running.setup import load_data
+from harness.workspace import Workspace
 
 SHARES = {"train": 0.7, "validation": 0.1, "test": 0.2}
 
@@ -75,3 +80,20 @@ def test_an_unreadable_image_is_listed_by_the_audit_and_stops_training(folder, w
     with pytest.raises(UserError, match=r"00005\.png"):
         api.bench("demo", data=folder, workdir=workdir)
     assert not (workdir / "cache" / "fits").exists()
+
+
+def test_a_saved_split_follows_images_and_not_their_names(folder, workdir, tmp_path):
+    def held_out(data):
+        options = Options(data=data, workdir=workdir)
+        found = load_data(
+            load_benchmark("demo"), options, Workspace.open(workdir), Clock(), lenient=False
+        )
+        return {found.digests[row] for row in found.rows("validation")}
+
+    before, table = held_out(folder), pd.read_csv(folder / "labels.csv", dtype=str)
+    renamed = tmp_path / "renamed"
+    renamed.mkdir()
+    for old, new in zip(table.id, table.id[::-1], strict=True):
+        shutil.copyfile(folder / f"{old}.png", renamed / f"{new}.png")
+    table.assign(id=table.id[::-1].to_numpy()).to_csv(renamed / "labels.csv", index=False)
+    assert held_out(renamed) == before

@@ -100,18 +100,23 @@ def test_a_changed_image_label_seed_or_weight_file_misses_the_stored_fit(trainer
     assert len({*found, trainer.key(recipe(), 0)}) == 5
 
 
-def test_a_key_follows_a_plugins_source_and_its_helpers(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "helper, statement",
+    [("edited/helper.py", "from .helper import RATE"), ("near.py", "import near")],
+)
+def test_a_key_follows_what_a_plugin_may_import(tmp_path, monkeypatch, helper, statement):
     package = tmp_path / "edited"
     package.mkdir()
     (package / "__init__.py").touch()
     (package / "part.py").write_text(
-        "from harness.interfaces.component import Component\nfrom .helper import RATE\n"
+        "from harness.interfaces.component import Component\n"
         "class Part(Component):\n    name = 'part'\n"
+        f"    def rate(self):\n        {statement}\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
 
     def key(rate):
-        (package / "helper.py").write_text(f"RATE = {rate}")
+        (tmp_path / helper).write_text(f"RATE = {rate}")
         keys.source_key.cache_clear()  # as in a new process
         keys._read_module.cache_clear()
         return key_of(importlib.import_module("edited.part").Part())
@@ -119,5 +124,5 @@ def test_a_key_follows_a_plugins_source_and_its_helpers(tmp_path, monkeypatch):
     try:
         assert key(1) == key(1) != key(2)
     finally:
-        for name in "edited", "edited.part", "edited.helper":
+        for name in "edited", "edited.part":
             del sys.modules[name]

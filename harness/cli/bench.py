@@ -35,7 +35,7 @@ def bench(
     ] = False,
     search: Annotated[bool, Option("--search", help="Search for the best model.")] = False,
     budget: Annotated[
-        str | None, Option(metavar="TIME", help="The search's wall time. 30m by default.")
+        str | None, Option(metavar="TIME", help="The whole command's wall time. 30m by default.")
     ] = None,
     trials: Annotated[int | None, Option(help="How many of the search's trials train.")] = None,
     workers: Annotated[

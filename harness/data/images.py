@@ -95,7 +95,7 @@ def _decode_dicom(path: Path) -> Pillow.Image:
         import pydicom
         from pydicom.pixels.processing import apply_color_lut
     except ImportError:
-        raise ValueError("DICOM needs an extra: pip install 'fundus-harness[dicom]'") from None
+        raise ValueError("DICOM needs an extra: pip install pydicom") from None
 
     dataset = pydicom.dcmread(path)
     if "PixelData" not in dataset:

@@ -157,7 +157,7 @@ def _split(data: Data, shares: Shares, path: Path) -> Array:
     carve = {part: getattr(shares, part) for part in PARTS[1:] if part not in official}
     carve = {"train": 1 - sum(carve.values()), **carve}
     parts = np.array([part or "train" for part in official], dtype=object)
-    rows = np.flatnonzero(parts == "train")
+    rows: Array = np.flatnonzero(parts == "train")
     if not len(rows):
         raise UserError("The dataset has no training images.")
 

@@ -23,7 +23,7 @@ def infer(folder: Path, options: Options) -> tuple[Draft, Listing]:
     draft = _draft(folder, options)
     if options.unknown:
         draft.dataset["unknown"] = listed(options.unknown)
-    return draft, build(Dataset, draft.dataset).read(folder)  # type: ignore[type-abstract]
+    return draft, build(Dataset, draft.dataset).read(folder)
 
 
 def _draft(folder: Path, options: Options) -> Draft:

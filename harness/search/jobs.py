@@ -35,8 +35,10 @@ class Job(BaseModel):
     threads: int = 1
     seconds: float | None = None
     """The trial is cut short after this long."""
-    fit_epochs_to_time: bool = False
-    prunable: bool = True
+    planned_seconds: float | None = None
+    adjustable: list[str] = []
+    """The settings that may be lowered to fit `planned_seconds`: epochs, and unfreeze."""
+    prunable: bool = False
 
 
 class Update(BaseModel):
@@ -62,6 +64,8 @@ def perform(trainer: Trainer, job_json: str) -> Iterator[Update]:
     try:
         job = Job.model_validate_json(job_json)  # fails where a node lacks a plugin
         hardware.use_threads(job.threads)
+        if not trainer.workspace.cache("images").is_dir():
+            raise UserError(f"Every node must share the work directory {trainer.workspace.root}.")
         yield from _train(trainer, job, job.recipe) if job.recipe else [_ensemble(trainer, job)]
     except Exception as error:
         yield Update(state="failed", error=cause(error))
@@ -69,9 +73,9 @@ def perform(trainer: Trainer, job_json: str) -> Iterator[Update]:
 
 def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
     deadline = time.monotonic() + (math.inf if job.seconds is None else job.seconds)
-    if job.fit_epochs_to_time and job.seconds is not None:
-        recipe = _affordable(trainer, recipe, deadline)
-    if not recipe.frozen:
+    if "epochs" in job.adjustable and job.planned_seconds is not None:
+        recipe = _affordable(trainer, recipe, job.planned_seconds, "unfreeze" in job.adjustable)
+    if job.adjustable:
         yield Update(recipe=recipe)
     rungs = rung_epochs(recipe.epochs) if job.stage == "heads" else {}
     fit = trainer.fits.find(trainer.key(recipe, job.seed))
@@ -101,9 +105,10 @@ def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
     )
 
 
-def _affordable(trainer: Trainer, recipe: Recipe, deadline: float) -> Recipe:
-    """The recipe with as many of its epochs as fit. If few do, fewer blocks train."""
-    for share in (1, 0.5):
+def _affordable(trainer: Trainer, recipe: Recipe, seconds: float, may_freeze: bool) -> Recipe:
+    """The recipe with as many of its epochs as fit. If few do, fewer blocks may train."""
+    deadline = time.monotonic() + seconds
+    for share in (1, 0.5) if may_freeze else (1,):
         recipe = recipe.but(unfreeze=recipe.unfreeze * share)
         cost = epoch_cost(trainer, recipe)
         epochs = math.floor((deadline - time.monotonic()) / cost - CLOSING_EPOCHS)

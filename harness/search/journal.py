@@ -14,6 +14,7 @@ from harness.search.jobs import Job, Stage, Update
 from harness.stores.keys import seed_of
 
 RANDOM_TRIALS = 4
+MOST_MEMBERS = 6
 STATES = {"pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -49,6 +50,7 @@ class Journal:
         stored = self._notes.user_attrs
         records = sorted(key for key in stored if key.startswith("trial "))
         self.trials = [Trial.model_validate(stored[key]) for key in records]
+        self._forgiven = {trial.number for trial in self.trials if trial.last.state == "failed"}
 
     def note(self, key: str) -> Any:
         return self._notes.user_attrs.get(key)
@@ -56,16 +58,28 @@ class Journal:
     def set_note(self, key: str, value: Any) -> None:
         self._notes.set_user_attr(key, value)
 
-    def of(self, stage: Stage) -> list[Trial]:
-        return [trial for trial in self.trials if trial.job.stage == stage]
+    def counted(self, stage: Stage) -> list[Trial]:
+        """A stage's trials, less an earlier command's failures, whose cause may be gone."""
+        trials = [trial for trial in self.trials if trial.job.stage == stage]
+        return [trial for trial in trials if trial.number not in self._forgiven]
 
     def ranked(self, *stages: Stage) -> list[Trial]:
         """The trials that found a model, best first. Of equals, the earlier one leads."""
         found = [trial for trial in self.trials if trial.job.stage in stages and trial.members]
         return sorted(found, key=lambda trial: -trial.score)
 
+    def members(self) -> list[Trial]:
+        """What ensembles are made of: the best of each kind, then the next best; best first."""
+        ranked = self.ranked("heads", "fine-tuning")
+        kinds: dict[object, Trial] = {}
+        for trial in ranked:
+            assert trial.job.recipe
+            kinds.setdefault((trial.job.stage, trial.job.recipe.backbone[0].title), trial)
+        distinct = {trial.members[0]: trial for trial in [*kinds.values(), *ranked]}
+        return sorted(list(distinct.values())[:MOST_MEMBERS], key=lambda trial: -trial.score)
+
     def count(self, study: str) -> int:
-        return sum(trial.study == study for trial in self.trials)
+        return sum(t.study == study and t.number not in self._forgiven for t in self.trials)
 
     def ask(
         self, name: str, propose: Callable[[optuna.Trial], Job], fixed: Mapping[str, Any]

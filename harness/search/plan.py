@@ -1,16 +1,20 @@
 """Fitting a search to its budget, from costs measured on this machine."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator
 
+import numpy as np
 from pydantic import BaseModel
 
-from harness.config.recipe import Recipe
+from harness.data.split import PARTS
 from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
-from harness.search.space import Candidates
+from harness.running.clock import Clock
+from harness.search.candidates import Candidates
 from harness.terminal import duration, say
 from harness.training.costs import inference_cost
 from harness.training.draws import Views
+from harness.training.feed import Feed
 from harness.training.trainer import Trainer
 
 FEATURES_SHARE = 0.3
@@ -25,77 +29,89 @@ class Plan(BaseModel):
     backbones: list[int]
     """Places in the list of candidates."""
     image_size: int
-    views: int
+    images: dict[str, int]
+    """In each part."""
     cost: dict[str, float] = {}
     """Seconds that each backbone takes to see one image."""
 
     def apply(self, candidates: Candidates) -> Candidates:
         backbones = [candidates.backbones[place] for place in self.backbones]
-        return candidates.narrowed(backbones, self.image_size, self.views)
+        return candidates.narrowed(backbones, self.image_size)
 
 
-def make_plan(trainer: Trainer, candidates: Candidates, budget: float | None, left: float) -> Plan:
-    base, everything = candidates.base, range(len(candidates.backbones))
-    plan = Plan(
-        budget=budget, backbones=list(everything), image_size=base.image_size, views=base.views
-    )
+def make_plan(
+    trainer: Trainer, candidates: Candidates, seed: int, budget: float | None, clock: Clock
+) -> Plan:
+    size, places = candidates.base.image_size, list(range(len(candidates.backbones)))
+    schedule = trainer.feed(candidates.base).schedule(seed)
+    images = {part: len(schedule.part(part)) for part in PARTS}
+    plan = Plan(budget=budget, backbones=places, image_size=size, images=images)
     if budget is None:
         return plan
-    needed = min(head.backbones for head in candidates.heads)
-    forms = [(base.image_size, base.views), (base.image_size, 1)]
-    if "image_size" not in candidates.pinned:
-        forms += [(size, 1) for size in SMALLER_SIZES if size < base.image_size]
-    for plan.image_size, plan.views in forms:
-        narrowed = plan.apply(candidates)
-        costs = [_features_cost(trainer, narrowed, b) for b in candidates.backbones[:needed]]
-        if sum(costs) <= min(2 * FEATURES_SHARE * budget, left - FIXED_SECONDS):
-            break
+
+    def features_cost(place: int) -> float:
+        feed = _feed(trainer, plan.apply(candidates), candidates.backbones[place])
+        wanted = [*_needed(feed, candidates, seed), schedule.part("test")]
+        missing = feed.stores[0].missing([k for v in wanted for k in feed.renderer.keys(v)])
+        return missing * inference_cost(candidates.backbones[place], plan.image_size)
+
+    def fits(seconds: float, share: float) -> bool:
+        return seconds <= min(share * budget, budget - clock.elapsed - FIXED_SECONDS)
+
+    needed = places[: min(head.component.backbones for head in candidates.heads)]
+    smaller = [s for s in SMALLER_SIZES if s < size and "image_size" not in candidates.pinned]
+    least = math.inf
+    for plan.image_size in (size, *smaller):
+        seconds = sum(map(features_cost, needed))
+        least = min(least, seconds)
+        if fits(seconds, 2 * FEATURES_SHARE):
+            # Decoding may cost more than all the backbones, so it is done before more is promised.
+            renderer = trainer.feed(plan.apply(candidates).base).renderer
+            for part in PARTS:
+                renderer.prepare(schedule.part(part))
+            if fits(seconds, 2 * FEATURES_SHARE):
+                break
     else:
-        enough = max(sum(costs) / (2 * FEATURES_SHARE), budget - left + sum(costs) + FIXED_SECONDS)
+        enough = max(least / (2 * FEATURES_SHARE), clock.elapsed + least + FIXED_SECONDS)
         raise UserError(
             f"A budget of {duration(budget)} is too short for this data on this machine. "
             f"Give it at least --budget {1.2 * enough:.0f}s."
         )
-    plan.backbones = list(range(needed))
-    for place in everything[needed:]:
-        backbone = candidates.backbones[place]
-        cost = _features_cost(trainer, narrowed, backbone)
-        if sum(costs) + cost <= min(FEATURES_SHARE * budget, left - FIXED_SECONDS):
-            plan.backbones.append(place)
-            costs.append(cost)
+    chosen = list(needed)
+    for place in places[len(needed) :]:
+        if fits(seconds + (more := features_cost(place)), FEATURES_SHARE):
+            chosen.append(place)
+            seconds += more
         else:
-            say(f"No time for {backbone.title}, whose features would take {duration(cost)}.")
-    chosen = plan.apply(candidates).backbones
-    plan.cost = {backbone.title: inference_cost(backbone, plan.image_size) for backbone in chosen}
+            say(f"No time for {candidates.backbones[place].title}, which takes {duration(more)}.")
+    plan.backbones = chosen
+    plan.cost = {
+        b.title: inference_cost(b, plan.image_size) for b in plan.apply(candidates).backbones
+    }
     return plan
 
 
-def store_features(trainer: Trainer, candidates: Candidates) -> None:
+def store_features(trainer: Trainer, candidates: Candidates, seed: int) -> None:
     """Compute what head trials read, so that none of them waits for it."""
     for backbone in candidates.backbones:
-        recipe = _on(candidates, backbone)
-        feed = trainer.feed(recipe)
-        for views in _needed(trainer, recipe):
+        feed = _feed(trainer, candidates, backbone)
+        for views in _needed(feed, candidates, seed):
             feed.prepare(views)
 
 
-def _on(candidates: Candidates, backbone: Backbone) -> Recipe:
-    backbones = [backbone] * candidates.base.head.backbones
-    return candidates.base.but(backbone=backbones, sampler=candidates.samplers[0])
+def _feed(trainer: Trainer, candidates: Candidates, backbone: Backbone) -> Feed:
+    return trainer.feed(candidates.base.but(backbone=[backbone] * candidates.base.head.backbones))
 
 
-def _needed(trainer: Trainer, recipe: Recipe) -> Sequence[Views]:
-    schedule = trainer.feed(recipe).schedule(0)
-    train = schedule.part("train")
-    if trainer.corpus.resplit:
-        return [train, schedule.part("validation")]
-    views = [Views.of(train.draws.index, view) for view in range(recipe.views)]
-    return [*views, schedule.part("validation")]
-
-
-def _features_cost(trainer: Trainer, candidates: Candidates, backbone: Backbone) -> float:
-    recipe = _on(candidates, backbone)
-    feed = trainer.feed(recipe)
-    wanted = [*_needed(trainer, recipe), Views.of(trainer.corpus.test)]
-    missing = feed.stores[0].missing([key for v in wanted for key in feed.renderer.keys(v)])
-    return missing * inference_cost(backbone, recipe.image_size)
+def _needed(feed: Feed, candidates: Candidates, seed: int) -> Iterator[Views]:
+    """Each view of the training images and of the samplers' blends, and the validation part."""
+    schedule = feed.schedule(seed)
+    yield from map(schedule.part, ("train", "validation"))
+    if feed.corpus.resplit:
+        return
+    draws = [schedule.part("train").draws]
+    for option in candidates.samplers:
+        if not option.component.redraws:
+            draws.append(feed.schedule(seed, option.component).epoch(0).draws)
+    for view in range(feed.recipe.views):
+        yield from (Views(some, np.full(len(some), view)) for some in draws)

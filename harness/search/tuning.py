@@ -32,7 +32,7 @@ class Proposer(Searcher):
         self.asha = ASHAScheduler("rung", "score", "max", LAST_RUNG, reduction_factor=2)
         self.running: dict[str, tuple[Trial, Clock]] = {}
         self.unfinished = [t for t in self.journal.trials if t.last.state == "running"]
-        for trial in self.journal.of("heads"):
+        for trial in self.journal.counted("heads"):
             self._show_to_asha(trial)
 
     def suggest(self, trial_id: str) -> Any:
@@ -43,7 +43,7 @@ class Proposer(Searcher):
             trial = self.director.next_trial(running)
         if trial is None:
             return None if running else Searcher.FINISHED
-        trial.job.seconds = self.director.allowance(trial.job)
+        self.director.equip(trial.job)
         clock = Clock()
         clock.add(trial.seconds)
         self.running[trial_id] = trial, clock
@@ -52,7 +52,7 @@ class Proposer(Searcher):
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         trial = self._record(trial_id, Update.model_validate_json(result["update"]))
         self.logbook.update(trial)
-        if trial.job.stage == "fine-tuning":
+        if not trial.job.prunable:
             self.journal.save(trial)
 
     def on_trial_complete(
@@ -73,7 +73,7 @@ class Proposer(Searcher):
         self.journal.tell(trial)
         if trial.job.recipe:
             self.trainer.checkpoint(trial.job.recipe, trial.job.seed).unlink(missing_ok=True)
-        if not trial.job.prunable:
+        if trial.job.stage == "heads" and not trial.job.prunable:
             self._show_to_asha(trial)
 
     def save(self, checkpoint_path: str) -> None:
@@ -85,9 +85,9 @@ class Proposer(Searcher):
     def _record(self, trial_id: str, update: Update) -> Trial:
         trial, clock = self.running[trial_id]
         if update.recipe:  # the worker has settled its epochs, and a resumed trial keeps them
-            trial.job.recipe, trial.job.fit_epochs_to_time = update.recipe, False
+            trial.job.recipe, trial.job.adjustable = update.recipe, []
         trial.last, trial.seconds = update.model_copy(update={"recipe": None}), clock.elapsed
-        self.journal.set_note("spent", self.director.clock.elapsed)
+        self.journal.set_note("spent", self.director.time.clock.elapsed)
         return trial
 
     def _show_to_asha(self, trial: Trial) -> None:
@@ -103,8 +103,8 @@ class Proposer(Searcher):
 
 
 def run_trials(director: Director, logbook: Logbook, trainer: Trainer) -> None:
-    proposer, budget = Proposer(director, logbook, trainer), director.plan.budget
-    limit = budget and max(1, budget * (1 + GRACE) - director.clock.elapsed)
+    proposer, budget = Proposer(director, logbook, trainer), director.time.plan.budget
+    limit = budget and max(1, budget * (1 + GRACE) - director.time.clock.elapsed)
     scratch = trainer.workspace.cache("ray")
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as storage, redirect_stdout(StringIO()):

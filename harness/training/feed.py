@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from harness.config.recipe import Recipe
 from harness.data.corpus import Corpus
 from harness.interfaces.backbone import Features
+from harness.interfaces.sampler import Sampler
 from harness.interfaces.task import Array
 from harness.stores.features import FeatureStore
 from harness.training import hardware
@@ -43,9 +44,10 @@ class Feed:
         ]
         self.renders = not recipe.frozen or recipe.head.reads_image
 
-    def schedule(self, seed: int) -> Schedule:
+    def schedule(self, seed: int, sampler: Sampler | None = None) -> Schedule:
         views = self.recipe.views if self.recipe.frozen else None
-        return Schedule(self.corpus, self.recipe.sampler, self.renderer.thumbnails, views, seed)
+        sampler = sampler or self.recipe.sampler
+        return Schedule(self.corpus, sampler, self.renderer.thumbnails, views, seed)
 
     def prepare(self, views: Views) -> None:
         """Store whatever these draws need and nobody has stored yet."""

@@ -39,7 +39,7 @@ class Fused(Dataset):
     def _build(cls, specs: object) -> list[Dataset]:
         if not isinstance(specs, list | tuple):
             raise ValueError('give a list of datasets, such as ["aptos", "idrid"]')
-        return [build(Dataset, spec) for spec in specs]  # type: ignore[type-abstract]
+        return [build(Dataset, spec) for spec in specs]
 
     @field_serializer("sources")
     def _specs(self, sources: tuple[Dataset, ...]) -> list[dict[str, Any]]:
