@@ -151,7 +151,10 @@ class Search:
             return stored[0]
         say(f"Chosen: #{winner.number} {title(winner)}.")
         model = load_model(session.trainer, winner.members, winner.job.ensembler)
-        row.title, row.seconds, row.method = title(winner), journal.note("spent"), self.method
+        closing = Clock()
+        model.predict("validation" if self.options.validation_only else "test")
+        row.title, row.method = title(winner), self.method
+        row.seconds = journal.note("spent") + closing.elapsed
         params = describe([fit.recipe for fit in model.members], model.ensembler)
         params |= session.provenance | {"seed": row.seed, "trial": winner.number}
         with recording(session.tracker.open(key, f"{row.name} winner", "result", params)) as run:
