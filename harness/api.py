@@ -1,56 +1,84 @@
-"""The jobs of the command line, for Python. Each imports only what it needs."""
+"""The jobs of the command line, for Python. Each imports only what it needs.
 
+A mistake raises `harness.errors.UserError`.
+"""
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.errors import UserError
-from harness.registry import invalid
-from harness.results import Report, Row, Scores
+from harness.interfaces.component import Fidelity
+from harness.registry import invalid, registry
+from harness.results import Protocol, Report, Scores
 from harness.running.clock import Clock
+from harness.stores.files import writing
 from harness.workspace import DEFAULT_WORKDIR, Workspace
 
 if TYPE_CHECKING:
+    from harness.catalogue import Catalogue
     from harness.data.audit import Audit
+    from harness.evaluation.cases import Cases
+    from harness.review.compare import Comparison
+    from harness.testing import Checked
+    from harness.using.explain import Explanation
+    from harness.using.predict import Predictions
+    from harness.using.saved import SavedModel
+    from harness.using.transfer import Transfer
+
+Where = str | Path
 
 
-def bench(benchmark: str | Path, *, search: bool = False, **options: Any) -> Report:
-    """Run a benchmark's recipes, or search for its best model. `options` are those of `Options`."""
+class Place(TypedDict, total=False):
+    workdir: Where
+    plugins: Sequence[Where]
+
+
+class DataOptions(Place, total=False):
+    data: Where | None
+    settings: Mapping[str, Any]
+
+
+class BenchOptions(DataOptions, total=False):
+    only: Sequence[str]
+    fidelity: Fidelity | None
+    protocol: Protocol
+    substitutes: Mapping[str, str]
+    seed: int
+    seeds: int
+    folds: int | None
+    vary: Mapping[str, Sequence[Any]]
+    validation_only: bool
+    skip_missing_images: bool
+    patient_data: bool
+    budget: str | None
+    trials: int | None
+    workers: int | None
+    ray_address: str | None
+
+
+def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOptions]) -> Report:
+    """Run a benchmark's recipes, or search for its best model."""
     clock, chosen, loaded = Clock(), _options(options), load_benchmark(benchmark)
-    if not search:
+    if search or chosen.vary:
+        from harness.search.run import run_searches
+
+        rows = run_searches(loaded, chosen, clock)
+    else:
         for name in ("budget", "trials", "workers", "ray_address"):
             if getattr(chosen, name) is not None:
                 raise UserError(f"--{name.replace('_', '-')} goes with --search.")
         from harness.running.table import run_table
 
         rows = run_table(loaded, chosen, clock)
-    else:
-        from harness.search.run import run_search
-
-        rows = []
-        for seed in range(chosen.seed, chosen.seed + chosen.seeds):
-            rows.append(run_search(loaded, chosen.model_copy(update={"seed": seed}), clock))
-            clock = Clock()
     return Report(benchmark=loaded.name, protocol=chosen.protocol, rows=rows)
 
 
-def score(benchmark: str | Path, predictions: str | Path, **options: Any) -> Scores:
-    """Score anyone's predictions for the test part."""
-    from harness.evaluation.predictions import read_predictions
-    from harness.running.setup import load_data, load_scorer
-
-    chosen, loaded = _options(options), load_benchmark(benchmark)
-    data = load_data(loaded, chosen, Workspace.open(chosen.workdir), Clock(), lenient=False)
-    rows = data.rows("test")
-    probabilities = read_predictions(Path(predictions), data.ids[rows].tolist(), data.task)
-    scorer = load_scorer(loaded, data.task)
-    return scorer.report(data.targets[rows], probabilities, data.groups[rows], data.sources[rows])
-
-
-def audit(benchmark: str | Path, **options: Any) -> "Audit":
+def audit(benchmark: Where, **options: Unpack[DataOptions]) -> "Audit":
     """Count a benchmark's data, and find missing files, duplicates and leaks."""
     from harness.data.audit import audit, draw_pairs
     from harness.running.setup import load_data
@@ -67,26 +95,155 @@ def audit(benchmark: str | Path, **options: Any) -> "Audit":
     return found
 
 
-def leaderboard(benchmark: str | Path, workdir: str | Path = DEFAULT_WORKDIR) -> Report:
-    """Every finished result, best first within each league. The latest held-out league leads."""
+def score(benchmark: Where, predictions: Where, **options: Unpack[DataOptions]) -> Scores:
+    """Score anyone's predictions for the test part."""
+    cases = _cases(benchmark, chosen := _options(options))
+    return cases.judge(Workspace.open(chosen.workdir), cases.read(Path(predictions)))
+
+
+def transfer(
+    benchmark: Where,
+    run: Where,
+    labels: Mapping[str, Sequence[str]] | None = None,
+    **options: Unpack[DataOptions],
+) -> "Transfer":
+    """Score a model on another benchmark. `labels` gives the model's labels for the benchmark's."""
+    from harness.using.transfer import transfer
+
+    model = _model(run, chosen := _options(options))
+    return transfer(model, _cases(benchmark, chosen), labels or {}, Workspace.open(chosen.workdir))
+
+
+def leaderboard(benchmark: Where, workdir: Where = DEFAULT_WORKDIR) -> Report:
+    """Every finished result, best first within each league."""
+    from harness.review.leaderboard import rank
     from harness.tracking.store import Tracker
 
-    name = load_benchmark(benchmark).name
-    rows = Tracker(Workspace.open(workdir), name).rows()  # newest first
-    leagues = sorted(dict.fromkeys(row.league for row in rows), key=lambda league: league[0])
-
-    def place(row: Row) -> tuple[int, bool, bool, float]:
-        value = (row.test or row.validation).get(row.score)
-        return leagues.index(row.league), not row.test, value is None, -(value or 0)
-
-    protocol = min((row.protocol for row in rows), default="held-out")
-    return Report.model_validate(
-        {"benchmark": name, "protocol": protocol, "rows": sorted(rows, key=place)}
-    )
+    name = _benchmark_name(benchmark, workspace := Workspace.open(workdir))
+    return rank(name, Tracker(workspace, name).rows())
 
 
-def _options(options: dict[str, Any]) -> Options:
+def compare(
+    *names: Where, benchmark: Where | None = None, **options: Unpack[DataOptions]
+) -> "Comparison":
+    """The first recipe, run or predictions file against each of the others."""
+    from harness.review.compare import compare
+    from harness.tracking.store import all_results
+
+    workspace = Workspace.open((chosen := _options(options)).workdir)
+    results = all_results(workspace)
+    if benchmark:
+        name = _benchmark_name(benchmark, workspace)
+        results = {name: results.get(name, [])}
+    cases = (lambda: _cases(benchmark, chosen)) if benchmark else None
+    return compare([str(name) for name in names], results, workspace, cases)
+
+
+def report(
+    benchmark: Where,
+    out: Where | None = None,
+    *,
+    run: str | None = None,
+    by: Sequence[str] = (),
+    patient_data: bool = False,
+    **place: Unpack[Place],
+) -> Path:
+    """Write an HTML page on the ranking, and on the leader or `run`. Returns its path."""
+    from harness.review.report import render
+    from harness.tracking.store import Tracker
+
+    board = leaderboard(benchmark, workdir := _options(place).workdir)
+    page = render(board, Tracker(Workspace.open(workdir), board.benchmark), run, by, patient_data)
+    with writing(path := Path(out or f"{board.benchmark}-report.html")) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return path
+
+
+def predict(
+    run: Where, *paths: Where, threshold: str = "f1", **place: Unpack[Place]
+) -> "Predictions":
+    """Probabilities and decisions for image files, and for the images under folders."""
+    from harness.using.predict import predict
+    from harness.using.thresholds import Rule
+
+    rule = Rule.parse(threshold)
+    return predict(_model(run, _options(place)), [Path(path) for path in paths], rule)
+
+
+def explain(
+    run: Where, image: Where, label: str | None = None, **place: Unpack[Place]
+) -> "Explanation":
+    """Grad-CAM and Shapley maps for a label, or for the likeliest one."""
+    from harness.using.explain import explain
+
+    return explain(_model(run, _options(place)), Path(image), label)
+
+
+def export(run: Where, out: Where | None = None, **place: Unpack[Place]) -> Path:
+    """Write a model as a folder that works on its own. Returns its path."""
+    from harness.using.export import export
+
+    model = _model(run, _options(place))
+    export(model, folder := Path(out or f"model-{model.manifest.result.run_id[:8]}"))
+    return folder
+
+
+def plugins(**place: Unpack[Place]) -> "Catalogue":
+    """What is installed."""
+    from harness.catalogue import catalogue
+
+    _options(place)
+    return catalogue()
+
+
+def new(kind: str, name: str, parent: Where = ".") -> Path:
+    """Write a plugin package into `parent`. Returns its folder."""
+    from harness.scaffold import new_plugin
+
+    return new_plugin(kind, name, Path(parent))
+
+
+def check(name: str | None = None, **options: Unpack[DataOptions]) -> "Checked":
+    """Run the conformance checks on the components of that name, or on all."""
+    from harness.testing.runner import check_installed
+
+    return check_installed(name, _options(options).data)
+
+
+def _options(options: Mapping[str, Any]) -> Options:
+    """Also loads the plugin files that they name."""
     try:
-        return Options.model_validate(options)
+        chosen = Options.model_validate(options)
     except ValidationError as error:
         raise invalid("the command", error) from None
+    for path in chosen.plugins:
+        registry().load_file(path)
+    return chosen
+
+
+def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
+    """Results can be reviewed by name, without the benchmark's file."""
+    from harness.tracking.store import connection
+
+    if Path(benchmark).suffix.lower() != ".toml":
+        with connection(workspace) as client:
+            if client.get_experiment_by_name(str(benchmark)):
+                return str(benchmark)
+    return load_benchmark(benchmark).name
+
+
+def _cases(benchmark: Where, options: Options) -> "Cases":
+    from harness.data.audit import audit
+    from harness.evaluation.cases import Cases
+    from harness.running.setup import load_data, load_scorer
+
+    loaded = load_benchmark(benchmark)
+    data = load_data(loaded, options, Workspace.open(options.workdir), Clock(), lenient=False)
+    return Cases.of(data, audit(data), load_scorer(loaded, data.task))
+
+
+def _model(run: Where, options: Options) -> "SavedModel":
+    from harness.using.locate import model_folder
+    from harness.using.saved import SavedModel
+
+    return SavedModel(model_folder(run, options.workdir))

@@ -1,9 +1,10 @@
 """Finds installed components and benchmarks, and builds components from data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import pluggy
@@ -13,6 +14,7 @@ from harness import hooks
 from harness.errors import UserError, cause, unknown
 from harness.interfaces.component import Component
 from harness.interfaces.task import Task
+from harness.plugin_files import ensure_hook, run_file
 
 C = TypeVar("C", bound=Component)
 
@@ -33,6 +35,8 @@ class Registry:
     def __init__(self) -> None:
         self.broken: dict[str, str] = {}
         """The plugins that failed to load, each with its cause."""
+        self.files: list[Path] = []
+        """The plugins that were loaded by path."""
         self._manager = pluggy.PluginManager("harness")
         self._manager.add_hookspecs(hooks)
         self._components: dict[str, dict[str, type[Component]]] = {}
@@ -44,13 +48,24 @@ class Registry:
                 self.broken[entry.value] = cause(error)
 
     def register(self, plugin: object, name: str) -> None:
+        if isinstance(plugin, ModuleType):
+            ensure_hook(plugin)
         self._manager.register(plugin, name)
         self._components.clear()
+
+    def load_file(self, path: Path) -> None:
+        """Run a Python file as a plugin, in place of any earlier load of it."""
+        path = path.expanduser().resolve()
+        module = run_file(path)
+        if self._manager.has_plugin(module.__name__):
+            self._manager.unregister(name=module.__name__)
+        self.register(module, module.__name__)
+        self.files = [*dict.fromkeys([*self.files, path])]
 
     def components(self, kind: str) -> dict[str, type[Component]]:
         if kind not in self._components:
             found: dict[str, type[Component]] = {}
-            for cls in self._offers("harness_components", kind=kind):
+            for cls in self._offers("harness_components", _require_component, kind=kind):
                 if cls.kind == kind and found.setdefault(cls.name, cls) is not cls:
                     raise _clash(kind, cls.name, found[cls.name].__module__, cls.__module__)
             self._components[kind] = dict(sorted(found.items()))
@@ -58,7 +73,7 @@ class Registry:
 
     def benchmarks(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
-        for path in self._offers("harness_benchmarks"):
+        for path in self._offers("harness_benchmarks", Path):
             if found.setdefault(path.stem, path) != path:
                 raise _clash("benchmark", path.stem, found[path.stem], path)
         return dict(sorted(found.items()))
@@ -71,18 +86,30 @@ class Registry:
         for cls in classes.values():
             if (implied := cls.from_alias(name)) is not None:
                 return cls, implied
-        error = unknown(kind, name, [*classes, *(a for c in classes.values() for a in c.aliases())])
-        causes = [f"Plugin {plugin} failed to load: {why}" for plugin, why in self.broken.items()]
-        raise UserError("\n".join([str(error), *causes]))
+        aliases = (alias for cls in classes.values() for alias in cls.aliases())
+        raise self.not_found(kind, name, [*classes, *aliases])
 
-    def _offers(self, hook: str, **arguments: str) -> list[Any]:
+    def not_found(self, what: str, name: str, known: list[str]) -> UserError:
+        causes = [f"Plugin {plugin} failed to load: {why}" for plugin, why in self.broken.items()]
+        return UserError("\n".join([str(unknown(what, name, known)), *causes]))
+
+    def _offers(self, hook: str, accept: Callable[[Any], Any], **arguments: str) -> list[Any]:
         offers: list[Any] = []
         for plugin in getattr(self._manager.hook, hook).get_hookimpls():
             try:
-                offers += list(plugin.function(*(arguments[name] for name in plugin.argnames)))
+                offered = plugin.function(*(arguments[name] for name in plugin.argnames))
+                offers += [accept(item) for item in offered]
             except Exception as error:
                 self.broken[plugin.plugin_name] = cause(error)
         return offers
+
+
+def _require_component(offer: Any) -> Any:
+    if not (isinstance(offer, type) and issubclass(offer, Component)):
+        raise UserError(f"harness_components must return component classes; got {offer!r}.")
+    if not hasattr(offer, "name"):
+        raise UserError(f'Give {offer.__name__} a name, as in name = "mine".')
+    return offer
 
 
 def _clash(kind: str, name: str, first: object, second: object) -> UserError:

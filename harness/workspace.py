@@ -54,5 +54,20 @@ class Workspace:
     def studies(self) -> Path:
         return self.root / "studies"
 
+    @property
+    def scorings(self) -> Path:
+        return self.root / "scorings"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.root / "artifacts"
+
+    def run_files(self, run_id: str) -> Path:
+        """Where the embedded MLflow keeps a run's artifacts."""
+        return self.artifacts / run_id / "artifacts"
+
+    def cases(self, key: str) -> Path:
+        return self.root / "cases" / f"{key}.json"
+
     def predictions(self, run_id: str) -> Path:
         return self.root / "predictions" / f"{run_id}.csv"

@@ -108,9 +108,8 @@ def test_unequal_patches_have_the_papers_rings():
 def test_each_token_embeds_its_own_patch():
     embed, images = PatchEmbedding(16, 6), torch.rand(2, 3, 64, 64)
     layout = torch.cat([rings(64, 16), grid(64, 16)]).flip(0)
-    for token, (top, left, side) in zip(
-        embed(images, layout).unbind(1), layout.tolist(), strict=True
-    ):
+    embed.arrange(layout)
+    for token, (top, left, side) in zip(embed(images).unbind(1), layout.tolist(), strict=True):
         patch = images[:, :, top : top + side, left : left + side] * 2 - 1
         expected = embed.kernel(torch.nn.functional.interpolate(patch, 16)).flatten(1)
         assert torch.allclose(token, expected, atol=1e-5)

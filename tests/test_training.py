@@ -187,7 +187,7 @@ def test_schedules_agree_with_torch():
         scheduler, chosen = build(optimiser), recipe(schedule=name)
         for epoch, loss in enumerate(losses):
             expected = optimiser.param_groups[0]["lr"]
-            assert rate_factor(chosen, losses[:epoch], 0.5) == pytest.approx(
+            assert rate_factor(chosen, losses[:epoch], epoch + 0.5) == pytest.approx(
                 expected, rel=1e-6, abs=0
             )
             optimiser.step()

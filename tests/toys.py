@@ -28,6 +28,7 @@ class PatchNetwork(BackboneNetwork):
 
 class Patches(Backbone):
     name = "toy-patches"
+    searched = False
     channels: int = 16
 
     def build(self, image_size):

@@ -6,8 +6,10 @@ import sys
 import typer
 
 from harness.cli.bench import bench
+from harness.cli.extend import check, new, plugins
 from harness.cli.init import init
-from harness.cli.review import audit, leaderboard, plugins, score, ui
+from harness.cli.review import audit, compare, leaderboard, report, score, ui
+from harness.cli.use import explain, export, predict
 from harness.errors import UserError
 
 app = typer.Typer(
@@ -17,7 +19,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (bench, leaderboard, score, audit, init, plugins, ui):
+for command in (
+    *(bench, init, audit),
+    *(leaderboard, compare, report, ui, score),
+    *(predict, explain, export),
+    *(plugins, new, check),
+):
     app.command()(command)
 
 

@@ -4,7 +4,16 @@ from typing import Annotated, Literal
 
 from typer import Exit, Option
 
-from harness.cli.options import Benchmark, Data, Json, Settings, Workdir, parse_settings
+from harness.cli.options import (
+    Benchmark,
+    Data,
+    Json,
+    Plugins,
+    Settings,
+    Workdir,
+    parse_settings,
+    parse_values,
+)
 from harness.workspace import DEFAULT_WORKDIR
 
 
@@ -27,6 +36,13 @@ def bench(
     ] = None,
     seed: Annotated[int, Option(help="Seeds training and search, never the split.")] = 0,
     seeds: Annotated[int, Option(help="Repeat with this many seeds, from --seed up.")] = 1,
+    folds: Annotated[
+        int | None, Option(help="Cross-validate by group. The test part is left alone.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B,...", help="Tune each value with one backbone and equal --trials."),
+    ] = None,
     validation_only: Annotated[
         bool, Option("--validation-only", help="Leave the test part unscored.")
     ] = False,
@@ -44,6 +60,10 @@ def bench(
     ray_address: Annotated[
         str | None, Option(metavar="ADDRESS", help="Join this Ray cluster.")
     ] = None,
+    patient_data: Annotated[
+        bool, Option("--patient-data", help="Let ids and images go to a team's MLflow server.")
+    ] = False,
+    plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     as_json: Json = False,
 ) -> None:
@@ -64,6 +84,10 @@ def bench(
             substitutes=parse_pairs("--substitute", substitute or []),
             seed=seed,
             seeds=seeds,
+            folds=folds,
+            vary=parse_values(vary),
+            patient_data=patient_data,
+            plugins=plugins or [],
             validation_only=validation_only,
             skip_missing_images=skip_missing_images,
             budget=budget,

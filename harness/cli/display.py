@@ -10,16 +10,22 @@ from pydantic import BaseModel
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Column, Table
+from rich.text import Text
 
 from harness.errors import some
-from harness.results import Report, Row, Scores
-from harness.terminal import duration
+from harness.results import Report, Scores
+from harness.review.sheet import Sheet, estimate, figure, number, sheets
 
 if TYPE_CHECKING:
     from harness.catalogue import Catalogue
     from harness.data.audit import Audit
+    from harness.review.compare import Comparison
+    from harness.testing import Checked
+    from harness.using.thresholds import Threshold
+    from harness.using.transfer import Transfer
 
 M = TypeVar("M", bound=BaseModel)
+FEW_POSITIVES = 10
 Lines = Iterator[RenderableType]
 
 
@@ -38,72 +44,85 @@ def show(result: M, as_json: bool, render: Callable[[M], Lines]) -> None:
 
 
 def results(report: Report) -> Lines:
-    yield from _league(report.benchmark, report.rows)
-    if len(report.rows) == 1 and report.rows[0].test:
-        yield from scores(report.rows[0])
-        yield f"Predictions: {report.rows[0].predictions}"
-    yield from _over_seeds(report)
+    yield from _sheets(report)
+    if len(report.rows) == 1 and (row := report.rows[0]).status == "finished":
+        if row.test:
+            yield from scores(row)
+            yield f"Predictions: {row.predictions}"
+        yield f"Model: {row.title or row.name}. Use it with: harness predict {row.run_id} IMAGES"
 
 
 def ranking(report: Report) -> Lines:
     if not report.rows:
         yield f"No results for {report.benchmark} in this work directory yet."
-    for _, rows in groupby(report.rows, lambda row: row.league):
-        yield from _league(report.benchmark, list(rows))
-    yield from _over_seeds(report)
+        return
+    yield from _sheets(report)
+    yield f"The leader is run {report.rows[0].run_id}. --json has every id."
 
 
-def _league(benchmark: str, rows: Sequence[Row]) -> Lines:
-    first, score = rows[0], rows[0].score
-    yield f"\n{benchmark} v{first.version}, {first.protocol} protocol, data {first.fingerprint[:8]}"
-    if first.protocol == "published":
-        yield "These figures are inflated by the papers' protocol, and rank with no others."
-    footnotes: list[str] = []
-    cells = []
-    for row in rows:
-        notes = [*row.changes, *([f"failed: {row.error}"] if row.error else [])]
-        if row.published and score not in row.published:
-            notes += [_beside_published(row)]
-        footnotes += [note for note in notes if note not in footnotes]
-        name = row.name + (f" (seed {row.seed})" if row.seed else "")
-        name += "".join(f" [{footnotes.index(note) + 1}]" for note in notes)
-        cells.append(
-            [
-                name + (f"\n  {row.title}" if row.title not in ("", row.name) else ""),
-                row.fidelity,
-                _number(row.validation.get(score)) if row.validation else row.status,
-                _estimate(row, score) if row.test else "",
-                _number(row.published[score]) if score in row.published else "",
-                duration(row.seconds) if row.status == "finished" else "",
-            ]
-        )
-    yield _table([score, "fidelity", "valid.", "test (95%)", "paper", "time"], cells)
-    yield from (f"[{number}] {note}" for number, note in enumerate(footnotes, 1))
-    yield from (f"Note: {note}." for note in first.notes)
+def _sheets(report: Report) -> Lines:
+    for sheet in sheets(report):
+        yield f"\n{sheet.title}"
+        yield _table(sheet.header, sheet.cells)
+        yield from map(Text, sheet.notes)
 
 
-def _beside_published(row: Row) -> str:
-    pairs = (
-        f"{name} {_number(row.test.get(name)) if row.test else '-'} (paper {value:.3f})"
-        for name, value in row.published.items()
-    )
-    return f"{row.name}: {', '.join(pairs)}"
-
-
-def _over_seeds(report: Report) -> Lines:
-    if spreads := report.over_seeds:
-        cells = [
-            [s.name, str(len(s.seeds)), s.part, f"{s.mean[name]:.3f} ± {s.std[name]:.3f}"]
-            for s in spreads
-            if (name := s.score) in s.mean
+def comparison(found: "Comparison") -> Lines:
+    cells = [
+        [
+            one.name,
+            str(one.seeds),
+            number(one.score),
+            estimate(gap.value, gap.interval) if (gap := one.difference) else "",
+            f"{gap.p_value:.2g}" if gap else "",
+            ("tie" if gap.tie else "worse" if gap.value > 0 else "better") if gap else "",
         ]
-        yield _table(["over seeds", "seeds", "part", "mean ± standard deviation"], cells)
+        for one in found.contenders
+    ]
+    yield f"{found.benchmark}, on {f'{found.folds} folds' if found.folds else 'the test part'}"
+    yield _table(["", "seeds", found.score, "first less this (95%)", "p", "this is"], cells)
+    if len(cells) > 2:
+        yield f"The p-values are corrected for {len(cells) - 1} comparisons; the intervals are not."
+    if any(one.seeds == 1 and one.run_ids for one in found.contenders):
+        yield "With one seed, the luck of training is not counted. Run more with --seeds."
+
+
+def transfer(found: "Transfer") -> Lines:
+    pairs = (f"{name}={'+'.join(own)}" for name, own in found.labels.items())
+    yield Text(f"Labels: {', '.join(pairs)}")
+    yield f"{found.images} images. Left out, as seen in training: {len(found.left_out)}."
+    yield from scores(found)
+
+
+def thresholds(found: Sequence["Threshold"]) -> Lines:
+    names = "sensitivity", "specificity", "ppv", "npv"
+    cells = []
+    for one in found:
+        rates = [getattr(one, name) for name in names]
+        shown = [r and "{:.0%} ({:.0%}-{:.0%})".format(r.value, *r.interval) for r in rates]
+        question = one.question + " *" * (one.validation_positives < FEW_POSITIVES)
+        cells.append(
+            [question, number(one.threshold), *((s or "").replace("%", "") for s in shown)]
+        )
+    yield "Thresholds from the validation part. Rates in % on the test part, with 95% intervals."
+    yield _table(["decision", "at", *names], cells)
+    if any(one.validation_positives < FEW_POSITIVES for one in found):
+        yield f"* Under {FEW_POSITIVES} validation positives, so rough. With none, it is 0.5."
+
+
+def checks(found: "Checked") -> Lines:
+    for (kind, name), group in groupby(found.findings, lambda one: (one.kind, one.name)):
+        findings = list(group)
+        passed = [one.check for one in findings if one.status == "passed"]
+        yield f"{kind} {name}: {len(passed)} of {len(findings)} passed"
+        yield from (f"  {f.status} {f.check}: {f.advice}" for f in findings if f.advice)
+    yield from _broken(found.broken)
 
 
 def scores(found: Scores) -> Lines:
     sources = list(found.per_source)
     cells = [
-        [name, _estimate(found, name), *(_number(found.per_source[s][name]) for s in sources)]
+        [name, figure(found, name), *(number(found.per_source[s][name]) for s in sources)]
         for name in found.test
     ]
     yield _table(["", "test (95%)", *sources], cells)
@@ -120,18 +139,7 @@ def audit(found: "Audit") -> Lines:
         if rows:
             cells = [[name, *map(str, counts.values())] for name, counts in rows.items()]
             yield _table([title, *found.counts], cells)
-    findings = {
-        "Rows without an image": found.missing,
-        "Images without a row": found.unlisted,
-        "Unreadable images": found.unreadable,
-        "Images with unknown labels": found.unknown_labels,
-        "Labels too rare to be in every part": found.rare_labels,
-        "Groups of duplicates": [" = ".join(group) for group in found.duplicates],
-        "Duplicates whose labels conflict": [" = ".join(group) for group in found.conflicts],
-        "Patients in two parts": found.patients_in_two_parts,
-        "Dropped, since their eye or patient is also in a later part": found.dropped,
-    }
-    for what, items in findings.items():
+    for what, items in found.findings().items():
         yield f"{what}: {len(items)}" + (f" ({some(items)})" if items else "")
     if found.contact_sheet:
         yield f"The pairs side by side: {found.contact_sheet}"
@@ -146,13 +154,15 @@ def catalogue(found: "Catalogue") -> Lines:
             table.add_row(component.name, component.summary + "".join(searched))
         yield table
     yield f"Benchmarks: {', '.join(found.benchmarks)}"
-    yield from (f"Failed to load {plugin}: {why}" for plugin, why in found.broken.items())
+    yield from _broken(found.broken)
+
+
+def _broken(plugins: dict[str, str]) -> Lines:
+    yield from (f"Failed to load {plugin}: {why}" for plugin, why in plugins.items())
 
 
 def _table(header: Sequence[str], cells: Sequence[Sequence[str]]) -> Table:
-    """Without the columns that are empty."""
-    kept = [i for i in range(len(header)) if i == 0 or any(row[i] for row in cells)]
-    header, cells = [header[i] for i in kept], [[row[i] for i in kept] for row in cells]
+    _, header, cells, _ = Sheet("", list(header), [list(row) for row in cells], []).trimmed()
     figures = (Column(title, justify="right", no_wrap=True) for title in header[1:])
     table = Table(
         Column(header[0], overflow="fold"),
@@ -160,19 +170,8 @@ def _table(header: Sequence[str], cells: Sequence[Sequence[str]]) -> Table:
         box=box.SIMPLE_HEAD,
         pad_edge=False,
         show_edge=False,
-        collapse_padding=True,
+        padding=0,
     )
     for row in cells:
         table.add_row(*row)
     return table
-
-
-def _estimate(found: Scores, name: str) -> str:
-    interval = found.interval.get(name)
-    return _number(found.test.get(name)) + (
-        f" ({interval[0]:.3f}-{interval[1]:.3f})" if interval else ""
-    )
-
-
-def _number(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.3f}"

@@ -1,48 +1,133 @@
-"""The commands that train nothing."""
+"""The commands that judge data and results."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from harness.cli.options import Benchmark, Data, Json, Settings, Workdir, parse_settings
+from harness.cli.options import Benchmark, Data, Json, Plugins, Settings, Workdir, parse_settings
+from harness.errors import UserError
 from harness.workspace import DEFAULT_WORKDIR
 
 
 def leaderboard(
-    benchmark: Benchmark, workdir: Workdir = DEFAULT_WORKDIR, as_json: Json = False
+    benchmark: Benchmark,
+    format: Annotated[
+        Literal["markdown", "csv", "latex"] | None, Option(help="Print it as a document.")
+    ] = None,
+    workdir: Workdir = DEFAULT_WORKDIR,
+    as_json: Json = False,
 ) -> None:
     """Rank a benchmark's finished results."""
     from harness import api
     from harness.cli import display
+    from harness.review.sheet import document
 
-    display.show(api.leaderboard(benchmark, workdir), as_json, display.ranking)
+    if format and as_json:
+        raise UserError("Pass either --format or --json.")
+    board = api.leaderboard(benchmark, workdir)
+    if format:
+        print(document(board, format), end="")
+    else:
+        display.show(board, as_json, display.ranking)
+
+
+def compare(
+    names: Annotated[
+        list[str], Argument(metavar="A B...", help="Recipes, run ids or prediction files.")
+    ],
+    benchmark: Annotated[
+        str | None, Option(help="Needed only if the work directory doesn't settle it.")
+    ] = None,
+    data: Data = None,
+    settings: Settings = None,
+    plugins: Plugins = None,
+    workdir: Workdir = DEFAULT_WORKDIR,
+    as_json: Json = False,
+) -> None:
+    """Test whether the first differs from each of the others."""
+    from harness import api
+    from harness.cli import display
+
+    found = api.compare(
+        *names,
+        benchmark=benchmark,
+        data=data,
+        settings=parse_settings(settings),
+        plugins=plugins or [],
+        workdir=workdir,
+    )
+    display.show(found, as_json, display.comparison)
+
+
+def report(
+    benchmark: Benchmark,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.html", help="By default BENCHMARK-report.html.")
+    ] = None,
+    run: Annotated[str | None, Option(help="Go into this run, not the leader.")] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Add scores for a metadata column.")
+    ] = None,
+    patient_data: Annotated[
+        bool, Option("--patient-data", help="Show the worst errors' images and names.")
+    ] = False,
+    plugins: Plugins = None,
+    workdir: Workdir = DEFAULT_WORKDIR,
+) -> None:
+    """Write one HTML page on the ranking and the leading model."""
+    from harness import api
+
+    path = api.report(
+        benchmark,
+        out,
+        run=run,
+        by=by or [],
+        patient_data=patient_data,
+        plugins=plugins or [],
+        workdir=workdir,
+    )
+    print(path)
 
 
 def score(
     benchmark: Benchmark,
     predictions: Annotated[
-        Path, Argument(help="A table with `id`, and a probability for each label.")
+        str,
+        Argument(help="A table with `id` and each label's probability; or a trained model's RUN."),
     ],
+    mapping: Annotated[
+        list[str] | None,
+        Option("--map", metavar="LABEL=A,B", help="The model's labels for one of the benchmark's."),
+    ] = None,
     data: Data = None,
     settings: Settings = None,
+    plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     as_json: Json = False,
 ) -> None:
-    """Score anyone's predictions for the test part."""
+    """Score anyone's test predictions, or a model from another benchmark."""
     from harness import api
     from harness.cli import display
+    from harness.config.options import parse_pairs
 
-    scores = api.score(
-        benchmark, predictions, data=data, settings=parse_settings(settings), workdir=workdir
+    options = api.DataOptions(
+        data=data, settings=parse_settings(settings), plugins=plugins or [], workdir=workdir
     )
-    display.show(scores, as_json, display.scores)
+    path = Path(predictions)
+    if not (mapping or path.is_dir()) and (path.suffix or path.is_file()):
+        display.show(api.score(benchmark, path, **options), as_json, display.scores)
+        return
+    pairs = parse_pairs("--map", mapping or []).items()
+    labels = {label: [name.strip() for name in names.split(",")] for label, names in pairs}
+    display.show(api.transfer(benchmark, predictions, labels, **options), as_json, display.transfer)
 
 
 def audit(
     benchmark: Benchmark,
     data: Data = None,
     settings: Settings = None,
+    plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     as_json: Json = False,
 ) -> None:
@@ -50,24 +135,27 @@ def audit(
     from harness import api
     from harness.cli import display
 
-    found = api.audit(benchmark, data=data, settings=parse_settings(settings), workdir=workdir)
+    changes = parse_settings(settings)
+    found = api.audit(
+        benchmark, data=data, settings=changes, plugins=plugins or [], workdir=workdir
+    )
     display.show(found, as_json, display.audit)
 
 
-def plugins(as_json: Json = False) -> None:
-    """List the installed components and benchmarks."""
-    from harness.catalogue import catalogue
-    from harness.cli import display
-
-    display.show(catalogue(), as_json, display.catalogue)
-
-
 def ui(
+    benchmark: Annotated[
+        str | None, Argument(help="By default, the one with the latest result.")
+    ] = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     port: Annotated[int, Option(min=1, max=65535)] = 5000,
 ) -> None:
     """Serve MLflow's web interface on this machine."""
+    from harness import api
+    from harness.tracking.store import Tracker, all_results
     from harness.tracking.ui import serve
     from harness.workspace import Workspace
 
-    serve(Workspace.open(workdir), port)
+    workspace = Workspace.open(workdir)
+    name = api.leaderboard(benchmark, workdir).benchmark if benchmark else None
+    name = name or next(iter(all_results(workspace)), None)
+    serve(workspace, port, name and Tracker(workspace, name).experiment)

@@ -34,13 +34,15 @@ class Shares(Section):
 
 
 class SearchSection(Section):
-    """The candidates. An empty list stands for every installed component that suits the task."""
+    """The candidates. An empty list stands for the installed components that suit the task."""
 
     budget: str = DEFAULTS["search"]["budget"]
-    backbones: list[Spec] = Field(DEFAULTS["search"]["backbones"], min_length=1)
+    backbones: list[Spec] = []
     heads: list[Spec] = []
     samplers: list[Spec] = []
     ensemblers: list[Spec] = []
+    last_fit: bool = True
+    """Whether the winner's members train on with the validation part."""
     recipe: Table = {}
     """Settings that every trial starts from."""
 

@@ -21,6 +21,7 @@ class Options(BaseModel):
 
     data: Path | None = None
     workdir: Path = DEFAULT_WORKDIR
+    plugins: list[Path] = []
     only: list[str] = []
     fidelity: Fidelity | None = None
     protocol: Protocol = "held-out"
@@ -29,8 +30,13 @@ class Options(BaseModel):
     substitutes: dict[str, str] = {}
     seed: int = Field(0, ge=0)
     seeds: int = Field(1, ge=1)
+    folds: int | None = Field(None, ge=2, le=20)
+    vary: dict[str, list[Any]] = Field({}, max_length=1)
+    """A setting, and the values that are each tuned alike."""
     validation_only: bool = False
     skip_missing_images: bool = False
+    patient_data: bool = False
+    """Whether ids and images may go to a team's MLflow server."""
 
     budget: str | None = None
     trials: int | None = Field(None, ge=1)
@@ -47,7 +53,12 @@ class Options(BaseModel):
 
     @property
     def recipe_settings(self) -> dict[str, Any]:
-        return {k: v for k, v in self.settings.items() if not k.startswith("dataset.")}
+        """`weights` is short for `backbone.weights`."""
+        return {
+            "backbone.weights" if key == "weights" else key: value
+            for key, value in self.settings.items()
+            if key.partition(".")[0] != "dataset"
+        }
 
     @property
     def changes(self) -> list[str]:

@@ -53,9 +53,17 @@ class Recipe(BaseModel):
     views: int = Field(2, ge=1)
     """With stored features: the plain image, and this many less one augmented copies."""
     start_from: "Recipe | None" = None
-    """A recipe whose trained head is this one's starting point."""
+    """A recipe whose trained weights are this one's starting point."""
+    with_validation: bool = False
+    """Train on the validation part too. The validation predictions stay those of `start_from`."""
+    first_scale: float = Field(1, ge=0.25, le=1)
+    """The resolution rises from this share of `image_size`, if the backbones and head allow it."""
+    drop_tokens: float = Field(0, ge=0, lt=1)
+    """The share of patches that a transformer skips at random, in all but the last epoch."""
 
     epochs: int = Field(12, ge=1)
+    epoch_share: float = Field(1, gt=0, le=1)
+    """The share of its draws that each epoch uses."""
     batch_size: int = Field(16, ge=1)
     micro_batch: int | None = Field(None, ge=1)
     """Images in one pass; gradients accumulate up to `batch_size`. None fits it to the hardware."""
@@ -69,13 +77,25 @@ class Recipe(BaseModel):
     plateau_patience: int = Field(2, ge=1)
     patience: int | None = Field(None, ge=1)
     """Stop after this many epochs without a lower validation loss."""
-    keep: Literal["best-score", "best-loss", "last"] = "best-score"
+    keep: Literal["best-score", "best-loss", "last", "average"] = "best-score"
+    """Which epoch's weights. The average is over the ends of the second half's epochs."""
+    validate_every: int = Field(1, ge=1)
+    """Epochs. The last one is always validated."""
     flip_at_test: bool = False
 
     @model_validator(mode="after")
     def _head_gets_its_backbones(self) -> "Recipe":
         if (given := len(self.backbone)) != (needed := self.head.backbones):
             raise ValueError(f"the {self.head.name} head reads {needed} backbone(s), not {given}")
+        return self
+
+    @model_validator(mode="after")
+    def _decisions_get_their_validation(self) -> "Recipe":
+        watched = self.patience or self.schedule == "plateau" or self.keep.startswith("best")
+        if watched and self.validate_every > 1:
+            raise ValueError("patience, a plateau and keeping the best need validate_every = 1")
+        if self.with_validation and (watched or not self.start_from):
+            raise ValueError("with_validation needs start_from, and no choice made by validation")
         return self
 
     @classmethod

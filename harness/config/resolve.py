@@ -39,17 +39,30 @@ def resolve_entries(benchmark: Benchmark, options: Options, fidelity: Fidelity) 
     for name in options.substitutes:
         if not any(_matches(name, backbone) for backbone in used):
             raise unknown("backbone to substitute", name, used)
-    names = dict.fromkeys(options.only or benchmark.recipes)
-    return [_entry(benchmark, name, options, fidelity) for name in names]
+    names = list(dict.fromkeys(options.only or benchmark.recipes))
+    entries = [_entry(benchmark, name, options, fidelity) for name in names]
+    if _about_ensembler(options.settings) and not any(entry.ensembler for entry in entries):
+        # With no ensemble among the rows, the ensembler that was asked for joins them all.
+        recipes = benchmark.recipes | {"ensemble": {"members": names}}
+        joined = benchmark.model_copy(update={"recipes": recipes})
+        entries.append(_entry(joined, "ensemble", options, fidelity))
+    return entries
+
+
+def _about_ensembler(settings: Table) -> Table:
+    return {key: value for key, value in settings.items() if key.partition(".")[0] == "ensembler"}
 
 
 def _entry(benchmark: Benchmark, name: str, options: Options, fidelity: Fidelity) -> Entry:
     table = _table(benchmark, name)
     ensembler, members = None, [name]
+    asked = _about_ensembler(options.settings)
+    changes = {key: value for key, value in options.recipe_settings.items() if key not in asked}
     if "members" in table:
         for key in table.keys() - {"members", "ensembler", "title", "published"}:
             raise UserError(f"The ensemble {name} can't set {key}: its members do that.")
-        ensembler = build(Ensembler, table.get("ensembler", "average"))
+        spec = as_table(asked.pop("ensembler", table.get("ensembler", "average")))
+        ensembler = build(Ensembler, spec | {k.partition(".")[2]: v for k, v in asked.items()})
         members = listed(table["members"])
         if ensembler.members not in (None, len(members)) or not members:
             wanted = ensembler.members or "some"
@@ -65,7 +78,7 @@ def _entry(benchmark: Benchmark, name: str, options: Options, fidelity: Fidelity
                 settings["backbone"] = backbones
                 substituted.append(f"{new} in place of {old}")
         lower = [layer.get(fidelity, {}) for layer in (benchmark.defaults, own)]
-        recipes.append(resolve(settings, fidelity, lower, options.recipe_settings, member))
+        recipes.append(resolve(settings, fidelity, lower, changes, member))
     title, published = table.get("title", name), table.get("published", {})
     return Entry(name, title, published, tuple(recipes), ensembler, tuple(substituted))
 

@@ -40,6 +40,19 @@ class Audit(BaseModel):
     """Left out, because a duplicate or the same patient is in a later part."""
     contact_sheet: str | None = None
 
+    def findings(self) -> dict[str, list[str]]:
+        return {
+            "Rows without an image": self.missing,
+            "Images without a row": self.unlisted,
+            "Unreadable images": self.unreadable,
+            "Images with unknown labels": self.unknown_labels,
+            "Labels too rare to be in every part": self.rare_labels,
+            "Groups of duplicates": [" = ".join(group) for group in self.duplicates],
+            "Duplicates whose labels conflict": [" = ".join(group) for group in self.conflicts],
+            "Patients in two parts": self.patients_in_two_parts,
+            "Dropped, since their eye or patient is also in a later part": self.dropped,
+        }
+
     def notes(self) -> list[str]:
         """What a reader of the scores must know. They name no image."""
         counted = (

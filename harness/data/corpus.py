@@ -17,12 +17,18 @@ class Corpus:
     paths: Sequence[Path]
     digests: Sequence[str]
     targets: Array
+    groups: Array
+    """The same number for a patient's images and for duplicates."""
     train: Array
     """Row numbers, as are `validation` and `test`."""
     validation: Array
     test: Array
     resplit: tuple[float, float] | None = None
     """The validation and test shares of a published protocol that splits draws, not images."""
+
+    @property
+    def held_out(self) -> bool:
+        return not self.resplit and not np.isin(self.validation, self.test).any()
 
     @cached_property
     def key(self) -> str:

@@ -74,9 +74,30 @@ class Data:
         return key_of(self.task.kind, self.task.labels, self.digests, [c.tolist() for c in columns])
 
 
+def fold_of(data: Data, fold: int, folds: int, shares: Shares) -> Data:
+    """The data without its test part, whose place one fold of the rest takes."""
+    rows = np.union1d(data.rows("train"), data.rows("validation"))
+    strata, groups, unsettled = _strata(data, rows), data.groups[rows], [""] * len(rows)
+    equal = {str(number): 1 / folds for number in range(1, folds + 1)}
+    rest = np.array(stratify(strata, groups, equal, unsettled)) != str(fold)
+    inner = {"train": 1 - shares.validation, "validation": shares.validation}
+    parts = np.full(len(rows), "test", dtype=object)
+    parts[rest] = stratify(strata[rest], groups[rest], inner, unsettled[: rest.sum()])
+    return replace(
+        data,
+        examples=[data.examples[row] for row in rows],
+        paths=[data.paths[row] for row in rows],
+        digests=[data.digests[row] for row in rows],
+        duplicates=[],
+        groups=groups,
+        parts=parts.astype(str),
+    )
+
+
 def locate(benchmark: Benchmark, options: Options, workspace: Workspace) -> tuple[Dataset, Path]:
     """The dataset and its folder, which is downloaded first if the user names none."""
-    dataset = build(Dataset, as_table(benchmark.dataset) | options.dataset_settings)
+    named = options.settings.get("dataset", benchmark.dataset)
+    dataset = build(Dataset, as_table(named) | options.dataset_settings)
     if given := options.data or benchmark.data:
         folder = given.expanduser().resolve()
         if not folder.is_dir():
@@ -151,6 +172,11 @@ def _held_out(examples: Sequence[Example]) -> list[str]:
     return sorted({example.source for example in examples} - trained)
 
 
+def _strata(data: Data, rows: Array) -> Array:
+    sources = data.sources[rows, None] == np.unique(data.sources[rows])
+    return np.column_stack([data.targets[rows] == 1, sources])
+
+
 def _split(data: Data, shares: Shares, path: Path) -> Array:
     """Official parts stand. The others are carved out once, and saved at `path`."""
     official = [example.part for example in data.examples]
@@ -165,9 +191,7 @@ def _split(data: Data, shares: Shares, path: Path) -> Array:
     with FileLock(f"{path}.lock"):
         saved = SavedSplit(path)
         digests, files = [data.digests[r] for r in rows], [str(data.paths[r]) for r in rows]
-        sources = data.sources[rows, None] == np.unique(data.sources[rows])
-        strata = np.column_stack([data.targets[rows] == 1, sources])
         settled = saved.parts(digests, files)
-        parts[rows] = stratify(strata, data.groups[rows], carve, settled)
+        parts[rows] = stratify(_strata(data, rows), data.groups[rows], carve, settled)
         saved.add(data.ids[rows], parts[rows], digests, files)
     return parts.astype(str)

@@ -1,38 +1,82 @@
-"""The plots of a finished model."""
+"""The plots of a finished model. Draw and save them within `plain_text()`."""
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
-from sklearn.metrics import roc_curve
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 from harness.evaluation.outcomes import Outcomes
+from harness.interfaces.task import Array
+
+
+def plain_text() -> AbstractContextManager[None]:
+    """A label with dollar signs is still text."""
+    return rc_context({"text.parse_math": False})
+
+
+def plots(outcomes: Outcomes, title: str) -> Iterator[tuple[str, Figure]]:
+    axes = "False positive rate", "True positive rate"
+    yield "roc", _curves(outcomes, title, axes, _roc, "AUC", outcomes.auc[0])
+    axes, areas = ("Recall", "Precision"), outcomes.average_precision[0]
+    yield "precision-recall", _curves(outcomes, title, axes, _precision_recall, "AP", areas)
+    yield "calibration", _calibration(outcomes, title)
+    if outcomes.task.exclusive:
+        yield "confusion", _confusion_matrix(outcomes, title)
 
 
 def save_plots(outcomes: Outcomes, title: str, folder: Path) -> None:
-    with rc_context({"text.parse_math": False}):  # a label with dollar signs is still text
-        _roc_curves(outcomes, title).savefig(folder / "roc.png")
-        if outcomes.task.exclusive:
-            _confusion_matrix(outcomes, title).savefig(folder / "confusion.png")
+    with plain_text():
+        for name, figure in plots(outcomes, title):
+            figure.savefig(folder / f"{name}.png")
 
 
-def _roc_curves(outcomes: Outcomes, title: str) -> Figure:
+def _roc(targets: Array, probabilities: Array) -> tuple[Array, Array]:
+    false, true, _ = roc_curve(targets, probabilities)
+    return false, true
+
+
+def _precision_recall(targets: Array, probabilities: Array) -> tuple[Array, Array]:
+    precision, recall, _ = precision_recall_curve(targets, probabilities)
+    return recall, precision
+
+
+def _curves(
+    outcomes: Outcomes,
+    title: str,
+    axis_names: tuple[str, str],
+    curve: Callable[[Array, Array], tuple[Array, Array]],
+    area_name: str,
+    areas: Array,
+) -> Figure:
     figure = Figure(figsize=(9, 6), layout="constrained")
     axes = figure.subplots()
-    axes.set(title=title, xlabel="False positive rate", ylabel="True positive rate")
+    axes.set(title=title, xlabel=axis_names[0], ylabel=axis_names[1])
     axes.set_prop_cycle(color=colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
     lines, names = [], []
-    for column, label in enumerate(outcomes.task.labels):
-        if not np.isnan(auc := outcomes.auc[0, column]):
-            known = ~np.isnan(outcomes.targets[:, column])
-            curve = roc_curve(
-                outcomes.targets[known, column], outcomes.probabilities[known, column]
-            )
-            lines += axes.plot(*curve[:2], linewidth=1.2)
-            names.append(f"{label} (AUC {auc:.3f})")
-    axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
+    for column in np.flatnonzero(~np.isnan(outcomes.auc[0])):
+        known = ~np.isnan(outcomes.targets[:, column])
+        points = curve(outcomes.targets[known, column], outcomes.probabilities[known, column])
+        lines += axes.plot(*points, linewidth=1.2)
+        names.append(f"{outcomes.task.labels[column]} ({area_name} {areas[column]:.3f})")
     figure.legend(lines, names, loc="outside right upper", fontsize=8, ncols=1 + len(names) // 30)
+    return figure
+
+
+def _calibration(outcomes: Outcomes, title: str) -> Figure:
+    known = ~np.isnan(outcomes.targets)
+    seen, said = calibration_curve(
+        outcomes.targets[known], outcomes.probabilities[known], pos_label=1, n_bins=10
+    )
+    figure = Figure(figsize=(5, 5), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
+    axes.plot(said, seen, "o-")
+    axes.set(title=title, xlabel="Predicted probability, over all labels", ylabel="Share positive")
     return figure
 
 

@@ -8,20 +8,33 @@ import pandas as pd
 
 from harness.data.tables import read_table
 from harness.errors import UserError, some
+from harness.evaluation.cells import as_text, from_text
 from harness.interfaces.task import Array, Task
 from harness.stores.files import atomic
 
 
+def predictions_table(ids: Sequence[str], task: Task, probabilities: Array) -> pd.DataFrame:
+    index = pd.Index(list(ids), name="id", dtype=str)
+    return pd.DataFrame(probabilities.astype(np.float64), index, list(task.labels))
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    texts = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    return texts.rename(index=as_text, columns=as_text).to_csv(lineterminator="\n")
+
+
 def write_predictions(path: Path, ids: Sequence[str], task: Task, probabilities: Array) -> None:
-    table = pd.DataFrame(probabilities.astype(np.float64), list(ids), list(task.labels))
     with atomic(path) as scratch:
-        table.to_csv(scratch, index_label="id")
+        scratch.write_text(as_csv(predictions_table(ids, task, probabilities)), encoding="utf-8")
 
 
 def read_predictions(path: Path, ids: Sequence[str], task: Task) -> Array:
     """The probabilities for exactly these ids, in their order."""
-    table = read_table(path, ["id", *task.labels])
-    given = table["id"]
+    escaped = {as_text(label): label for label in task.labels if as_text(label) != label}
+    ours = escaped and escaped.keys() <= set(read_table(path, ["id"]).columns)
+    table = read_table(path, ["id", *(map(as_text, task.labels) if ours else task.labels)])
+    table = table.rename(columns=escaped if ours else {})
+    given = table["id"].map(from_text)
     for problem, culprits in (
         ("repeats", given[given.duplicated()].tolist()),
         ("lacks", sorted(set(ids) - set(given))),

@@ -31,6 +31,11 @@ class Scorer:
         """The primary figure; NaN if it is undefined."""
         return float(self._compute(self.outcomes(targets, probabilities))[self.primary][0])
 
+    def resampled(self, targets: Array, probabilities: Array, groups: Array, count: int) -> Array:
+        """The primary figure on the plain sample, then on that many resamples of whole groups."""
+        outcomes = Outcomes(self.task, targets, probabilities, resamples(groups, count))
+        return self._compute(outcomes)[self.primary]
+
     def figures(self, targets: Array, probabilities: Array) -> Figures:
         values = self._compute(self.outcomes(targets, probabilities))
         return {name: _figure(value[0]) for name, value in values.items()}
@@ -44,6 +49,7 @@ class Scorer:
         return Scores(
             test={name: _figure(value[0]) for name, value in values.items()},
             interval={name: _interval(value) for name, value in values.items()},
+            resampled=[_figure(value.round(5)) for value in values[self.primary][1:]],
             undefined=outcomes.undefined,
             per_label={
                 label: {name: _figure(value[0, column]) for name, value in by_label.items()}
@@ -62,11 +68,11 @@ class Scorer:
         return {k: v for metric in self.metrics for k, v in metric.compute(outcomes).items()}
 
 
-def resamples(groups: Array) -> Array:
+def resamples(groups: Array, times: int = RESAMPLES) -> Array:
     """Image weights: the plain sample, then the resamples. Every model gets the same ones."""
     distinct, member_of = np.unique(groups, return_inverse=True)
     count = len(distinct)
-    drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+    drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), times)
     return np.vstack([np.ones(len(groups)), drawn[:, member_of]])
 
 

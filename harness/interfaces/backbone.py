@@ -1,7 +1,7 @@
 """A backbone turns images into features."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from torch import Tensor, nn
 
@@ -16,6 +16,13 @@ class Features(NamedTuple):
 
 
 class BackboneNetwork(nn.Module, ABC):
+    size_step: int | None = None
+    """Set it if the network also takes smaller images, whose size is a multiple of this."""
+    drop_tokens: float | None = None
+    """Set it to 0 if the network can skip patches. The harness then sets the share for training."""
+    probe: nn.Module | None = None
+    """For Grad-CAM: a layer whose output is a map on the way to both the map and the summary."""
+
     @abstractmethod
     def forward(self, images: Tensor) -> Features:
         """From RGB in 0..1, [batch, 3, size, size]. Normalising it is this network's job."""
@@ -31,6 +38,10 @@ class Backbone(Component):
     @abstractmethod
     def build(self, image_size: int) -> BackboneNetwork:
         """The network with its starting weights."""
+
+    def blank(self) -> Self:
+        """The same network without fetching any weights, for a saved model to fill."""
+        return self
 
     def weights_key(self) -> str:
         """Fetch the starting weights and return a hash of them, or raise MissingWeightsError."""

@@ -26,6 +26,8 @@ class Component(BaseModel):
     """Whether a search tries this component when the benchmark names no candidates."""
     reduced: ClassVar[dict[Fidelity, dict[str, Any]]] = {}
     """The parameters that a lower fidelity replaces."""
+    example: ClassVar[dict[str, Any]] = {}
+    """The parameters with which `harness check` builds it, if the defaults won't do."""
 
     @classmethod
     def aliases(cls) -> Iterable[str]:

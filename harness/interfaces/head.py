@@ -18,6 +18,11 @@ class FeatureShape(NamedTuple):
     columns: int
     summary: int
 
+    @classmethod
+    def of(cls, features: Features) -> "FeatureShape":
+        _, channels, rows, columns = features.map.shape
+        return cls(channels, rows, columns, features.summary.shape[1])
+
 
 @dataclass(frozen=True)
 class HeadShapes:
@@ -52,6 +57,10 @@ class Branch:
     """[batch, labels]: False keeps a target out of the loss, as when it was shown to the head."""
 
 
+def as_branches(output: Tensor | Sequence[Branch]) -> list[Branch]:
+    return [Branch(output)] if isinstance(output, Tensor) else list(output)
+
+
 class HeadNetwork(nn.Module, ABC):
     @abstractmethod
     def forward(self, inputs: HeadInputs) -> Tensor | Sequence[Branch]:
@@ -72,6 +81,8 @@ class Head(Component):
     reads_maps: ClassVar[bool] = True
     """Set it to False if summaries are enough. Stored maps are then left on disk."""
     reads_image: ClassVar[bool] = False
+    any_size: ClassVar[bool] = False
+    """Whether one network reads maps of any size, so that the resolution can rise as it trains."""
 
     @abstractmethod
     def build(self, shapes: HeadShapes) -> HeadNetwork:

@@ -12,6 +12,8 @@ class Metric(Component):
     kind = "metric"
     lower_is_better: ClassVar[tuple[str, ...]] = ()
     """The figures that can't rank models, since a benchmark's score is maximised."""
+    example_labels: ClassVar[tuple[str, ...]] = ()
+    """For `harness check`: the first labels of the task, if the metric needs certain ones."""
 
     @abstractmethod
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:

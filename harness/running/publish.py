@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from shutil import copyfile
 from typing import Any
 
 from harness.config.recipe import Recipe
@@ -15,7 +14,9 @@ from harness.interfaces.ensembler import Ensembler
 from harness.results import Row
 from harness.running.session import Session
 from harness.stores.keys import key_of, source_key
-from harness.tracking.store import Run, team_uri
+from harness.stores.manifest import Evidence
+from harness.tracking.address import team_uri
+from harness.tracking.store import Run
 from harness.training.model import Model
 
 
@@ -50,6 +51,8 @@ def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[
         run.log_curves(fit.curves, curve_prefix(number, model.ensembler))
     with tempfile.TemporaryDirectory(dir=trainer.workspace.root) as scratch:
         folder = Path(scratch)
+        (folder / "model").mkdir()
+        may_identify = session.options.patient_data or not team_uri()
         shown = "validation" if session.options.validation_only else "test"
         for part in dict.fromkeys([*parts, shown]):
             views, predictions = trainer.views(model.members[0], part), model.predict(part)
@@ -58,27 +61,29 @@ def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[
             ids = data.ids[rows].tolist()
             if trainer.corpus.resplit:  # an image has several draws
                 ids = [f"{id}#{draw}" for draw, id in enumerate(ids)]
-            write_predictions(folder / f"{part}_predictions.csv", ids, data.task, predictions)
+            shared = ids if may_identify else [str(number) for number in range(len(ids))]
+            write_predictions(folder / f"{part}_predictions.csv", shared, data.task, predictions)
+            if part != "train":
+                Evidence(targets, predictions, data.groups[rows]).save(folder / "model", part)
             if part == "test":
                 scores = trainer.scorer.report(
                     targets, predictions, data.groups[rows], data.sources[rows]
                 )
                 figures |= dict(scores)
+                session.cases.count_scoring(trainer.workspace, predictions)
                 kept = trainer.workspace.predictions(run.id)
-                kept.parent.mkdir(exist_ok=True)
-                copyfile(folder / "test_predictions.csv", kept)
+                write_predictions(kept, ids, data.task, predictions)
             else:
                 figures[part] = trainer.scorer.figures(targets, predictions)
             if part == shown:
                 from harness.evaluation.plots import save_plots  # slow to import
 
                 outcomes = trainer.scorer.outcomes(targets, predictions)
-                save_plots(outcomes, f"{row.name}, {part} part", folder)
-        model.save(folder / "model")
-        if not team_uri():  # they show a patient's eye
+                save_plots(outcomes, f"{row.label}, {part} part", folder)
+        row = model.save(folder / "model", session.benchmark.name, row.model_copy(update=figures))
+        if may_identify:  # they show a patient's eye
             model.save_pictures(folder)
         run.log_folder(folder)
-    row = row.model_copy(update=figures)
     run.log_row(row)
     return session.tracker.located(row)
 

@@ -12,8 +12,9 @@ from harness.config.benchmark import Benchmark
 from harness.config.options import Options
 from harness.data.audit import audit, require_usable
 from harness.data.corpus import Corpus
-from harness.data.prepare import Data
+from harness.data.prepare import Data, fold_of
 from harness.errors import UserError
+from harness.evaluation.cases import Cases
 from harness.interfaces.component import Fidelity
 from harness.results import Row
 from harness.running.clock import Clock
@@ -41,15 +42,24 @@ class Session:
     notes: list[str]
     trainer: Trainer
     tracker: Tracker
+    reading_seconds: float
+    cases: Cases
+    fingerprint: str
+    """Of the whole data, which the folds of a cross-validation share."""
+    fold: tuple[int, int] | None = None
 
     @classmethod
     def open(cls, benchmark: Benchmark, options: Options, clock: Clock) -> "Session":
         """Read and audit the data. Whatever is wrong with it is raised here, before training."""
         if options.validation_only and options.protocol == "published":
             raise UserError("The published protocol reads the test part: drop --validation-only.")
+        if options.folds and options.protocol == "published":
+            raise UserError("--folds goes with the held-out protocol only.")
         workspace = Workspace.open(options.workdir)
         say(f"Reading and auditing {benchmark.name}")
+        started = clock.elapsed
         data = load_data(benchmark, options, workspace, clock, lenient=False)
+        seconds = clock.elapsed - started
         found = audit(data)
         require_usable(data, found, options.skip_missing_images or benchmark.skip_missing_images)
         notes = ["synthetic images"] * data.dataset.synthetic + found.notes()
@@ -61,7 +71,33 @@ class Session:
         for note in notes:
             say(f"Note: {note}.")
         tracker = Tracker(workspace, benchmark.name)
-        return cls(benchmark, options, clock, data, notes, trainer, tracker)
+        cases = Cases.of(data, found, trainer.scorer).saved(workspace)
+        return cls(
+            benchmark,
+            options,
+            clock,
+            data,
+            notes,
+            trainer,
+            tracker,
+            seconds,
+            cases,
+            data.fingerprint,
+        )
+
+    def folds(self) -> list["Session"]:
+        """Itself, or with --folds a session for each. None of those sees the test part."""
+        if not (count := self.options.folds):
+            return [self]
+        sessions = []
+        for number in range(1, count + 1):
+            data = fold_of(self.data, number, count, self.benchmark.split)
+            require_usable(data, self.cases.audit, skip_missing=True)
+            trainer = replace(self.trainer, corpus=_corpus(data, self.benchmark, self.options))
+            cases = Cases.of(data, self.cases.audit, trainer.scorer).saved(trainer.workspace)
+            fold = number, count
+            sessions.append(replace(self, data=data, trainer=trainer, cases=cases, fold=fold))
+        return sessions
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
@@ -69,7 +105,8 @@ class Session:
         return {
             "benchmark_version": self.benchmark.version,
             "protocol": self.options.protocol,
-            "fingerprint": self.data.fingerprint,
+            "fingerprint": self.fingerprint,
+            "fold": self.fold,
             "hardware": hardware.describe(),
             "versions": {"python": platform.python_version()} | {n: version(n) for n in LIBRARIES},
         }
@@ -82,7 +119,9 @@ class Session:
             seed=seed,
             protocol=self.options.protocol,
             version=self.benchmark.version,
-            fingerprint=self.data.fingerprint,
+            fingerprint=self.fingerprint,
+            fold=self.fold,
+            cases=self.cases.key,
             score=self.trainer.scorer.primary,
             notes=self.notes,
             **fields,
@@ -96,6 +135,7 @@ def _corpus(data: Data, benchmark: Benchmark, options: Options) -> Corpus:
         data.paths,
         data.digests,
         data.targets,
+        data.groups,
         data.rows("train"),
         data.rows("validation"),
         test,

@@ -27,6 +27,7 @@ SECONDS_TO_LOG = 3
 
 @dataclass
 class Job:
+    session: Session
     entry: Entry
     row: Row
     key: str
@@ -36,18 +37,20 @@ class Job:
 def run_table(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]:
     fidelity = choose_fidelity(benchmark, options)
     entries = resolve_entries(benchmark, options, fidelity)
-    session = Session.open(benchmark, options, clock)
+    sessions = Session.open(benchmark, options, clock).folds()
     for entry in entries:
-        _check(session, entry)
+        _check(sessions[0], entry)
     seeds = range(options.seed, options.seed + options.seeds)
-    jobs = [_plan(session, entry, fidelity, seed) for entry in entries for seed in seeds]
+    jobs = [
+        _plan(s, entry, fidelity, seed) for entry in entries for s in sessions for seed in seeds
+    ]
     if waiting := [job for job in jobs if not job.done]:
         say(f"To run: {len(waiting)} of {len(jobs)}, at {fidelity}, on {hardware.describe()}.")
-        say(f"Estimated time: {duration(_estimate(session, waiting))}.")
+        say(f"Estimated time: {duration(_estimate(waiting))}.")
     for number, job in enumerate(waiting, 1):
-        say(f"[{number}/{len(waiting)}] {job.entry.name}, seed {job.row.seed}")
+        say(f"[{number}/{len(waiting)}] {job.row.label}")
         try:
-            _run(session, job)
+            _run(job)
         except Exception as error:
             _fail(job, error)
     return [job.row for job in jobs]
@@ -71,7 +74,7 @@ def _plan(session: Session, entry: Entry, fidelity: str, seed: int) -> Job:
     row = session.row(
         entry.name, fidelity, seed, title=entry.title, published=entry.published, changes=changes
     )
-    job = Job(entry, row, "", done=False)
+    job = Job(session, entry, row, "", done=False)
     try:
         fits = [session.trainer.key(recipe, seed) for recipe in entry.recipes]
     except MissingWeightsError as error:
@@ -84,21 +87,21 @@ def _plan(session: Session, entry: Entry, fidelity: str, seed: int) -> Job:
     return job
 
 
-def _estimate(session: Session, jobs: Sequence[Job]) -> float:
+def _estimate(jobs: Sequence[Job]) -> float:
     counted: set[object] = set()
     seconds = SECONDS_TO_LOG * float(len(jobs))
     for job in jobs:
         for recipe in job.entry.recipes:
             with suppress(Exception):  # it will fail again when it runs, and be logged then
-                seconds += recipe_cost(session.trainer, recipe, job.row.seed, counted)
+                seconds += recipe_cost(job.session.trainer, recipe, job.row.seed, counted)
     return seconds
 
 
-def _run(session: Session, job: Job) -> None:
-    entry, seed, clock = job.entry, job.row.seed, Clock()
+def _run(job: Job) -> None:
+    session, entry, seed, clock = job.session, job.entry, job.row.seed, Clock()
     params = describe(entry.recipes, entry.ensembler) | session.provenance
     params |= {"seed": seed, "fidelity": job.row.fidelity, "changes": job.row.changes or None}
-    with recording(session.tracker.open(job.key, entry.name, "result", params)) as run:
+    with recording(session.tracker.open(job.key, job.row.label, "result", params)) as run:
         job.row.run_id = run.id
         fits = []
         for number, recipe in enumerate(entry.recipes):

@@ -28,8 +28,14 @@ HEAD_TRAINING: Space = {
     "learning_rate": Range(2e-4, 5e-3, log=True),
     "weight_decay": Choice(0.05, 0.5, 2.0),
 }
-CHOSEN = ("backbone", "head", "sampler")
-FINE_TUNING_ONLY = ("unfreeze", "backbone_learning_rate", "layer_decay")
+CHOSEN = ("backbone", "head", "sampler", "ensembler")
+FINE_TUNING_ONLY = (
+    "unfreeze",
+    "backbone_learning_rate",
+    "layer_decay",
+    "first_scale",
+    "drop_tokens",
+)
 
 
 @dataclass(frozen=True)
@@ -118,9 +124,11 @@ def find_candidates(
     def found(interface: type[C], specs: object, reduce: bool = True) -> list[Option[C]]:
         return _options(interface, specs, settings, task, fidelity if reduce else "paper")
 
+    if "backbone.weights" in settings and not (options.only or "backbone" in settings):
+        raise UserError("Name the architecture of those weights with --set backbone=MODEL.")
     if options.only:
         entries = resolve_entries(benchmark, options, fidelity)
-        if len(entries) > 1 or entries[0].ensembler:
+        if len(options.only) > 1 or entries[0].ensembler:
             raise UserError("With --search, --only takes one recipe, and not an ensemble.")
         base = override(entries[0].recipes[0], start)
         [chosen] = found(Head, base.head.name)
@@ -128,8 +136,17 @@ def find_candidates(
     else:
         if options.substitutes:
             raise UserError("With --search, name the backbones with --set backbone=A,B.")
-        named = found(Backbone, section.backbones, reduce="backbone" not in settings)
-        backbones = list({repr(o.component): o.component for o in named}.values())
+        named = found(
+            Backbone, section.backbones or _usual_backbones(task), "backbone" not in settings
+        )
+        backbones = list({repr(b): b for option in named for b in option.variants()}.values())
+        if options.vary:  # all values get the same one, or the same pair
+            backbones = backbones[
+                : max(
+                    o.component.backbones
+                    for o in found(Head, settings.get("head", defaults["first_head"]))
+                )
+            ]
         table = {"backbone": backbones[0], "head": defaults["first_head"]}
         base = resolve(table, fidelity, [start], {}, "search")
         heads = sorted(found(Head, section.heads), key=lambda o: o.component.name != base.head.name)
@@ -141,11 +158,33 @@ def find_candidates(
 
     fine_tuning = defaults["fine_tuning"] | defaults.get(f"fine_tuning_at_{fidelity}", {})
     fine_tuning |= {key: value for key, value in plain.items() if key in {*fine_tuning, "epochs"}}
+    if base.patience or plain.keys() & {"keep", "schedule"}:  # may read each epoch's validation
+        fine_tuning["validate_every"] = plain.get("validate_every", 1)
     base.but(**fine_tuning).but(sampler=samplers[0].component).check(task)
     ensemblers = found(Ensembler, section.ensemblers)
+    if options.vary and "ensembler" not in options.vary:
+        ensemblers = []
+    ensemblers.sort(key=lambda option: option.component.name != defaults["first_ensembler"])
     return Candidates(
         base, fine_tuning, backbones, heads, samplers, ensemblers, sorted(plain), bool(options.only)
     )
+
+
+def _usual_backbones(task: Task) -> list[object]:
+    """Plugins' backbones come second, so that a short budget still reaches them."""
+    first, *others = DEFAULTS["search"]["backbones"]
+    return [first, *_searched("backbone", task), *others]
+
+
+def _searched(kind: str, task: Task) -> list[str]:
+    installed = registry().components(kind).values()
+    return [
+        cls.name
+        for cls in installed
+        if cls.searched
+        and task.kind in cls.tasks
+        and not any(field.is_required() for field in cls.model_fields.values())
+    ]
 
 
 def _options(
@@ -153,10 +192,7 @@ def _options(
 ) -> list[Option[C]]:
     """The components named, or else all installed, less those that refuse the user's parameters."""
     kind = interface.kind
-    installed = registry().components(kind).values()
-    specs = settings.get(kind, specs) or [
-        cls.name for cls in installed if cls.searched and task.kind in cls.tasks
-    ]
+    specs = settings.get(kind, specs) or _searched(kind, task)
     dotted = {k.partition(".")[2]: v for k, v in settings.items() if k.startswith(f"{kind}.")}
     options, refusals = [], []
     for spec in listed(specs):

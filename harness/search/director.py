@@ -1,4 +1,4 @@
-"""What to try next: heads on stored features, then fine-tuning of the best, then ensembles."""
+"""What to try next: heads on stored features, fine-tuning of the best, ensembles, last fits."""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from harness.search.candidates import Candidates
 from harness.search.cluster import Pool
 from harness.search.jobs import Job, Stage
 from harness.search.journal import Journal, Trial
+from harness.search.selection import best_heads, members
 from harness.search.space import choose, labels, opening, suggest, without
 from harness.search.timetable import Timetable
 from harness.stores.keys import key_of
@@ -21,7 +22,7 @@ MOST_HEAD_TRIALS = 150
 TRIALS_PER_FINE_TUNING = 20
 FINE_TUNING_EPOCHS = 12
 FINE_TUNING_EPOCHS_UNTIMED = 4
-ENSEMBLE_TRIALS = 12
+ENSEMBLE_TRIALS = 10
 FAILURES_IN_A_ROW = {"heads": 12, "fine-tuning": 2}
 """After so many, a stage is given up."""
 
@@ -44,13 +45,15 @@ class Director:
             return None
         if stages <= {"fine-tuning"} and self._wants_fine_tuning():
             return self._fine_tuning() if len(running) < self.pool.fine_tunings else None
-        return None if running else self._ensemble()
+        if stages - {"last fit"} or len(running) >= self.pool.fine_tunings:
+            return None
+        return (None if running else self._ensemble()) or self._last_fit()
 
     def equip(self, job: Job) -> None:
         """Give a trial that starts now its threads and its time."""
-        tuning = job.stage == "fine-tuning"
+        tuning = job.stage in ("fine-tuning", "last fit")
         job.threads = self.pool.fine_tuning_threads if tuning else self.pool.threads
-        self.time.allow(job, patient=len(self.candidates.heads) == 1)
+        self.time.allow(job)
 
     def _job(self, stage: Stage, recipe: Recipe, *adjustable: str, prunable: bool = False) -> Job:
         free = [setting for setting in adjustable if setting not in self.candidates.pinned]
@@ -90,28 +93,25 @@ class Director:
         return math.inf if self.trials is None else self.trials // TRIALS_PER_FINE_TUNING
 
     def _parents(self) -> list[Recipe]:
-        """The best whole head trial on each backbone, best first."""
-        best: dict[str, Recipe] = {}
-        for trial in self.journal.ranked("heads"):
-            recipe = trial.job.recipe
-            if recipe and trial.last.state == "finished":
-                best.setdefault(repr(recipe.backbone), recipe)
-        fewest = min((len(recipe.backbone) for recipe in best.values()), default=0)
-        return [recipe for recipe in best.values() if len(recipe.backbone) == fewest]
+        """Each backbone's head, best first. Pairs of backbones cost too much, given a choice."""
+        best = [trial.job.recipe for trial in best_heads(self.journal) if trial.job.recipe]
+        fewest = min((len(recipe.backbone) for recipe in best), default=0)
+        return [recipe for recipe in best if len(recipe.backbone) == fewest]
 
     def _wants_fine_tuning(self) -> bool:
         done, parents = self.journal.counted("fine-tuning"), self._parents()
         if not parents or self._hopeless("fine-tuning") or len(done) >= self._most_fine_tunings():
             return False
-        # Two epochs cost five passes or more. A fine-tuning far shorter than the first adds little.
-        least = 5 * self.time.passes(parents[0], "train") + 2 * self.time.passes(parents[0], "test")
-        return self.time.for_training() > max([least + 5, *(t.seconds / 2 for t in done[:1])])
+        # An epoch costs three passes. A fine-tuning far shorter than the first adds little.
+        least = 3 * self.time.passes(parents[0], "train") + 2 * self.time.passes(parents[0], "test")
+        return self.time.for_fine_tuning() > max([least + 5, *(t.seconds / 3 for t in done[:1])])
 
     def _fine_tuning(self) -> Trial:
         parents, count = self._parents(), len(self.journal.counted("fine-tuning"))
         parent = parents[count if count < len(parents) else 0]
         epochs = FINE_TUNING_EPOCHS if self.time.plan.budget else FINE_TUNING_EPOCHS_UNTIMED
-        usual = parent.but(start_from=parent, epochs=epochs).but(**self.candidates.fine_tuning)
+        usual = parent.but(start_from=parent, epochs=epochs, epoch_share=1)
+        usual = usual.but(**self.candidates.fine_tuning)
         rate = usual.backbone_learning_rate or usual.learning_rate
         space: Space = {
             "backbone_learning_rate": Range(rate / 4, rate * 4, log=True),
@@ -120,15 +120,15 @@ class Director:
 
         def propose(trial: optuna.Trial) -> Job:
             recipe = usual.but(**suggest(trial, without(space, self.candidates.pinned)))
-            return self._job("fine-tuning", recipe, "epochs", "unfreeze")
+            return self._job("fine-tuning", recipe, "epochs", "unfreeze", "image_size")
 
         fixed = opening(space, usual, 0) if count < len(parents) else {}
         return self.journal.ask("fine-tuning", propose, fixed)
 
     def _ensemble(self) -> Trial | None:
-        members = [trial.members[0] for trial in self.journal.members()]
-        able = [e for e in self.candidates.ensemblers if (e.component.members or 2) <= len(members)]
-        study = f"ensemble {key_of(members)}"
+        fits = [trial.members[0] for trial in members(self.journal)]
+        able = [e for e in self.candidates.ensemblers if (e.component.members or 2) <= len(fits)]
+        study = f"ensemble {key_of(fits)}"
         count = self.journal.count(study)
         if not able or count >= ENSEMBLE_TRIALS or self.time.for_trials() < 0:
             return None
@@ -136,9 +136,9 @@ class Director:
         def propose(trial: optuna.Trial) -> Job:
             ensembler = choose(trial, "ensembler", able)
             if (size := ensembler.members) is None:
-                chosen = members[: trial.suggest_int("members", 2, len(members))]
+                chosen = fits[: trial.suggest_int("members", 2, len(fits))]
             else:
-                teams = list(combinations(members, size))
+                teams = list(combinations(fits, size))
                 chosen = list(
                     teams[trial.suggest_categorical(f"team of {size}", range(len(teams)))]
                 )
@@ -146,7 +146,37 @@ class Director:
             return Job(stage="ensemble", seed=seed, members=chosen, ensembler=ensembler.spec())
 
         fixed: Table = {}
-        if count < len(able):
-            fixed = {"ensembler": labels(able)[count], "members": len(members)}
-            fixed[f"team of {able[count].component.members}"] = 0
+        openings = [*range(len(able)), *(i for i, option in enumerate(able) if option.space)]
+        if count < len(openings):
+            fixed = {"ensembler": labels(able)[openings[count]], "members": len(fits)}
+            fixed[f"team of {able[openings[count]].component.members}"] = 0
         return self.journal.ask(study, propose, fixed)
+
+    def _last_fit(self) -> Trial | None:
+        """Train one of the winner's members on, with the validation part too."""
+        waiting = self.time.without_last_fit()
+        if not waiting or self.time.for_trials() < 1:
+            return None
+        pilot = waiting[0].job.recipe
+        assert pilot
+        recipe = pilot.but(
+            start_from=pilot,
+            with_validation=True,
+            epochs=math.ceil(pilot.epochs / 2),
+            epoch_share=1,
+            first_scale=1,
+            learning_rate=pilot.learning_rate / 2,
+            backbone_learning_rate=(pilot.backbone_learning_rate or pilot.learning_rate) / 2,
+            schedule="cosine",
+            patience=None,
+            keep="average" if pilot.keep == "average" else "last",
+        )
+        adjustable = [] if pilot.frozen else ["epochs"]
+        job = Job(
+            stage="last fit",
+            seed=self.journal.seed,
+            recipe=recipe,
+            members=waiting[0].members,
+            adjustable=adjustable,
+        )
+        return self.journal.ask("last fit", lambda _: job, {})

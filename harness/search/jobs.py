@@ -11,18 +11,17 @@ from harness.config.recipe import Recipe
 from harness.errors import UserError, cause
 from harness.interfaces.ensembler import Ensembler
 from harness.registry import build
+from harness.search.sizing import affordable
 from harness.stores.fits import Curves, Fit
 from harness.training import hardware
-from harness.training.costs import epoch_cost
 from harness.training.model import Model
 from harness.training.trainer import Trainer
 
-Stage = Literal["heads", "fine-tuning", "ensemble"]
+Stage = Literal["heads", "fine-tuning", "ensemble", "last fit"]
 RUNGS = (1, 2)
 LAST_RUNG = 4
 """ASHA compares head trials after one and after two quarters of their epochs."""
-CLOSING_EPOCHS = 0.25
-"""About what a fine-tuning spends outside its epochs."""
+RESAMPLES = 64
 
 
 class Job(BaseModel):
@@ -30,14 +29,14 @@ class Job(BaseModel):
     seed: int
     recipe: Recipe | None = None
     members: list[str] = []
-    """For an ensemble: the ids of stored fits."""
+    """For an ensemble: the ids of stored fits. For a last fit: the one that it goes on from."""
     ensembler: dict[str, Any] | None = None
     threads: int = 1
     seconds: float | None = None
     """The trial is cut short after this long."""
     planned_seconds: float | None = None
     adjustable: list[str] = []
-    """The settings that may be lowered to fit `planned_seconds`: epochs, and unfreeze."""
+    """The settings that may change to fit `planned_seconds`: epochs, unfreeze and image_size."""
     prunable: bool = False
 
 
@@ -47,6 +46,10 @@ class Update(BaseModel):
     recipe: Recipe | None = None
     curves: Curves = []
     score: float | None = None
+    resampled: list[float] = []
+    """The score on resamples of the validation part, which are the same for every trial."""
+    computing: float = 0.0
+    """Seconds of training and predicting, less those spent waiting for data."""
     rung: int | None = None
     state: Literal["running", "finished", "cut short", "pruned", "failed"] = "running"
     fit: str | None = None
@@ -73,8 +76,8 @@ def perform(trainer: Trainer, job_json: str) -> Iterator[Update]:
 
 def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
     deadline = time.monotonic() + (math.inf if job.seconds is None else job.seconds)
-    if "epochs" in job.adjustable and job.planned_seconds is not None:
-        recipe = _affordable(trainer, recipe, job.planned_seconds, "unfreeze" in job.adjustable)
+    if job.adjustable and job.planned_seconds is not None:
+        recipe = affordable(trainer, recipe, job.planned_seconds, job.adjustable)
     if job.adjustable:
         yield Update(recipe=recipe)
     rungs = rung_epochs(recipe.epochs) if job.stage == "heads" else {}
@@ -82,6 +85,11 @@ def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
     training = None if fit else trainer.start(recipe, job.seed)
     curves = fit.curves if fit else training.progress.curves if training else []
     whole = True
+
+    def update(**news: Any) -> Update:
+        computing = training.progress.seconds - training.progress.waited if training else 0
+        return Update(recipe=recipe, computing=computing, **news)
+
     # Stored epochs are reported like new ones, so ASHA decides the same whatever is cached.
     for epoch in range(1, recipe.epochs + 1):
         if epoch > len(curves):
@@ -90,31 +98,14 @@ def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
             if not (whole := training.run_epoch(deadline)):
                 break
         if epoch in rungs or not recipe.frozen:
-            score = curves[epoch - 1]["validation_score"]
+            score = curves[epoch - 1].get("validation_score")
             rung = rungs.get(epoch) if job.prunable else None
-            yield Update(recipe=recipe, curves=curves[:epoch], score=score, rung=rung)
+            yield update(curves=curves[:epoch], score=score, rung=rung)
     if training:
         fit = trainer.finish(training, whole)
     assert fit
-    yield Update(
-        recipe=recipe,
-        curves=fit.curves,
-        score=_score(Model.of(trainer, [fit], None)),
-        state="finished" if whole else "cut short",
-        fit=fit.id,
-    )
-
-
-def _affordable(trainer: Trainer, recipe: Recipe, seconds: float, may_freeze: bool) -> Recipe:
-    """The recipe with as many of its epochs as fit. If few do, fewer blocks may train."""
-    deadline = time.monotonic() + seconds
-    for share in (1, 0.5) if may_freeze else (1,):
-        recipe = recipe.but(unfreeze=recipe.unfreeze * share)
-        cost = epoch_cost(trainer, recipe)
-        epochs = math.floor((deadline - time.monotonic()) / cost - CLOSING_EPOCHS)
-        if epochs >= min(3, recipe.epochs):
-            break
-    return recipe.but(epochs=max(1, min(epochs, recipe.epochs)))
+    last = update(curves=fit.curves, state="finished" if whole else "cut short", fit=fit.id)
+    yield last if recipe.with_validation else _scored(Model.of(trainer, [fit], None), last)
 
 
 def load_model(trainer: Trainer, members: list[str], ensembler: dict[str, Any] | None) -> Model:
@@ -129,12 +120,16 @@ def load_model(trainer: Trainer, members: list[str], ensembler: dict[str, Any] |
 
 
 def _ensemble(trainer: Trainer, job: Job) -> Update:
-    return Update(score=_score(load_model(trainer, job.members, job.ensembler)), state="finished")
+    return _scored(load_model(trainer, job.members, job.ensembler), Update(state="finished"))
 
 
-def _score(model: Model) -> float:
-    scorer = model.trainer.scorer
-    score = scorer.score(model.targets("validation"), model.predict("validation"))
+def _scored(model: Model, update: Update) -> Update:
+    scorer, part = model.trainer.scorer, "validation"
+    score, *resampled = scorer.resampled(
+        model.targets(part), model.predict(part), model.groups(part), RESAMPLES
+    ).tolist()
     if not math.isfinite(score):
         raise UserError(f"{scorer.primary} is undefined on the validation part.")
-    return score
+    update.score = score
+    update.resampled = [round(value if math.isfinite(value) else score, 5) for value in resampled]
+    return update

@@ -14,7 +14,6 @@ from harness.search.jobs import Job, Stage, Update
 from harness.stores.keys import seed_of
 
 RANDOM_TRIALS = 4
-MOST_MEMBERS = 6
 STATES = {"pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -63,20 +62,12 @@ class Journal:
         trials = [trial for trial in self.trials if trial.job.stage == stage]
         return [trial for trial in trials if trial.number not in self._forgiven]
 
-    def ranked(self, *stages: Stage) -> list[Trial]:
-        """The trials that found a model, best first. Of equals, the earlier one leads."""
-        found = [trial for trial in self.trials if trial.job.stage in stages and trial.members]
-        return sorted(found, key=lambda trial: -trial.score)
+    def found(self, stage: Stage) -> list[Trial]:
+        """A stage's trials that found a model."""
+        return [trial for trial in self.trials if trial.job.stage == stage and trial.members]
 
-    def members(self) -> list[Trial]:
-        """What ensembles are made of: the best of each kind, then the next best; best first."""
-        ranked = self.ranked("heads", "fine-tuning")
-        kinds: dict[object, Trial] = {}
-        for trial in ranked:
-            assert trial.job.recipe
-            kinds.setdefault((trial.job.stage, trial.job.recipe.backbone[0].title), trial)
-        distinct = {trial.members[0]: trial for trial in [*kinds.values(), *ranked]}
-        return sorted(list(distinct.values())[:MOST_MEMBERS], key=lambda trial: -trial.score)
+    def maker(self, fit: str) -> Trial:
+        return next(trial for trial in self.trials if trial.last.fit == fit)
 
     def count(self, study: str) -> int:
         return sum(t.study == study and t.number not in self._forgiven for t in self.trials)
@@ -105,7 +96,7 @@ class Journal:
 
     def tell(self, trial: Trial) -> None:
         state = STATES.get(trial.last.state, TrialState.COMPLETE)
-        value = trial.last.score if state == TrialState.COMPLETE else None
+        value = (trial.last.score or 0) if state == TrialState.COMPLETE else None
         self._study(trial.study).tell(trial.number_in_study, value, state, skip_if_finished=True)
         self.save(trial)
 

@@ -12,7 +12,8 @@ from harness.tracking.store import Run
 
 def title(trial: Trial) -> str:
     if recipe := trial.job.recipe:
-        return recipe.title + ("" if recipe.frozen else ", fine-tuned")
+        tuned = "" if recipe.frozen else f", fine-tuned at {recipe.image_size} px"
+        return recipe.title + tuned + ", last fit" * recipe.with_validation
     return f"{build(Ensembler, trial.job.ensembler).title} of {len(trial.job.members)} models"
 
 
@@ -26,11 +27,12 @@ class Logbook:
         run = self._open.get(trial.number) or self._start(trial)
         run.log_curves(last.curves)
         if last.state == "running":
-            if trial.job.stage == "fine-tuning" and trial.job.recipe:
+            if trial.job.recipe and not trial.job.recipe.frozen:
                 epochs = f"epoch {len(last.curves)} of {trial.job.recipe.epochs}"
                 self._say(trial, epochs + (f", {last.score:.4f}" if last.score else ""))
             return
         run.log({f"validation.{score_name}": last.score, "seconds": trial.seconds})
+        run.log({"seconds.computing": last.computing, "threads": trial.job.threads})
         tags = {"stage": trial.job.stage, "state": last.state}
         if last.state == "failed":
             run.close("FAILED", error=last.error, **tags)
@@ -38,7 +40,8 @@ class Logbook:
         else:
             run.close("FINISHED", **tags)
             self.parent.log({f"best_validation.{score_name}": self._best()}, step=trial.number)
-            self._say(trial, f"{trial.score:.4f}" + f" ({last.state})" * (last.state != "finished"))
+            news = "done" if last.score is None else f"{last.score:.4f}"
+            self._say(trial, news + f" ({last.state})" * (last.state != "finished"))
         del self._open[trial.number]
 
     def close(self) -> None:
@@ -60,7 +63,8 @@ class Logbook:
         return run
 
     def _best(self) -> float | None:
-        return max((trial.score for trial in self.journal.trials if trial.members), default=None)
+        found = [trial for trial in self.journal.trials if trial.members]
+        return max((t.score for t in found if t.last.score is not None), default=None)
 
     def _say(self, trial: Trial, news: str) -> None:
         best = "-" * 6 if (score := self._best()) is None else f"{score:.4f}"

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from filelock import FileLock
@@ -21,21 +22,49 @@ from harness.search.jobs import load_model
 from harness.search.journal import Journal
 from harness.search.logbook import Logbook, title
 from harness.search.plan import Plan, make_plan, store_features
+from harness.search.selection import final_members, top, winner
 from harness.search.space import labels
-from harness.search.timetable import HEADS_SHARE, Timetable
+from harness.search.timetable import Timetable
 from harness.stores.keys import key_of, source_key
 from harness.terminal import duration, say
 from harness.tracking.store import Run
 
+VARY_TRIALS = 10
 
-def run_search(benchmark: Benchmark, options: Options, clock: Clock) -> Row:
-    """The search for `options.seed`, with that seed's share of the budget."""
+
+def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]:
+    """One for each fold, varied value and seed. They share the budget equally."""
     budget = None
-    if options.budget or not options.trials:
-        budget = parse_duration(options.budget or benchmark.search.budget) / options.seeds
+    if options.vary:
+        if options.budget:
+            raise UserError("--vary gives every value the same --trials, so it takes no --budget.")
+        options = options.model_copy(update={"trials": options.trials or VARY_TRIALS})
+    elif options.budget or not options.trials:
+        whole = parse_duration(options.budget or benchmark.search.budget)
+        budget = whole / options.seeds / (options.folds or 1)
+    variants = [{key: value} for key, values in options.vary.items() for value in values] or [{}]
+    seeds = range(options.seed, options.seed + options.seeds)
+    searches = [
+        _prepare(replace(session, options=options.model_copy(update=changes)), budget)
+        for session in Session.open(benchmark, options, clock).folds()
+        for variant in variants
+        for changes in ({"seed": seed, "settings": options.settings | variant} for seed in seeds)
+    ]
+    rows = []
+    for search in searches:
+        studies = search.session.trainer.workspace.studies
+        studies.mkdir(exist_ok=True)
+        with FileLock(studies / f"{search.identity}.lock"):
+            rows.append(
+                search.run(Journal(studies / f"{search.identity}.log", search.options.seed))
+            )
+        clock.add(-clock.elapsed)
+    return rows
+
+
+def _prepare(session: Session, budget: float | None) -> "Search":
+    benchmark, options, trainer = session.benchmark, session.options, session.trainer
     fidelity: Fidelity = "smoke" if choose_fidelity(benchmark, options) == "smoke" else "quick"
-    session = Session.open(benchmark, options, clock)
-    trainer = session.trainer
     resplit = bool(trainer.corpus.resplit)
     candidates = find_candidates(benchmark, options, fidelity, session.data.task, resplit)
     perfect = trainer.corpus.targets[trainer.corpus.validation]
@@ -44,13 +73,9 @@ def run_search(benchmark: Benchmark, options: Options, clock: Clock) -> Row:
             f"{trainer.scorer.primary} is undefined on the {len(perfect)} validation images, so "
             "nothing can be chosen. Give the rare labels more images, or raise `split.validation`."
         )
-    with clock.paused():
+    with session.clock.paused():
         candidates = candidates.with_weights()
-    search = Search(session, candidates, "smoke" if fidelity == "smoke" else "search", budget)
-    trainer.workspace.studies.mkdir(exist_ok=True)
-    with FileLock(trainer.workspace.studies / f"{search.identity}.lock"):
-        journal = Journal(trainer.workspace.studies / f"{search.identity}.log", options.seed)
-        return search.run(journal)
+    return Search(session, candidates, "smoke" if fidelity == "smoke" else "search", budget)
 
 
 class Search:
@@ -60,10 +85,16 @@ class Search:
         self.session, self.candidates, self.budget = session, candidates, budget
         self.options = options = session.options
         self.limits = [budget or math.inf, options.trials or math.inf]
-        space = key_of(session.benchmark.name, candidates.identity(), source_key(__name__))
+        self.last_fits = session.benchmark.search.last_fit and not options.vary
+        self.last_fits &= session.trainer.corpus.held_out
+        # An equal number of trials must stay equal, so a varied search is never continued.
+        named = session.benchmark.name, self.last_fits, options.vary and options.trials
+        space = key_of(named, candidates.identity(), source_key(__name__))
         self.identity = key_of(space, session.trainer.key(candidates.base, options.seed))
-        name = " ".join(["search", *options.only])
-        self.row = session.row(name, fidelity, options.seed, changes=options.changes)
+        varied = [f"{key}={options.settings[key]}" for key in options.vary]
+        name = " ".join([*options.only, *varied] if varied else ["search", *options.only])
+        changes = [change for change in options.changes if change not in varied]
+        self.row = session.row(name, fidelity, options.seed, changes=changes)
         self.method = key_of(space, self.limits)
 
     def run(self, journal: Journal) -> Row:
@@ -75,14 +106,14 @@ class Search:
             "samplers": labels(candidates.samplers),
             "ensemblers": [option.component.name for option in candidates.ensemblers],
         }
-        parent = session.tracker.open(self.identity, self.row.name, "search", params)
+        parent = session.tracker.open(self.identity, f"{self.row.label}: trials", "search", params)
         with recording(parent):
             done = journal.note("done") or []
             if any(old[0] >= self.limits[0] and old[1] >= self.limits[1] for old in done):
                 say("This search has finished. A larger --budget or --trials would continue it.")
             else:
                 self._explore(journal, parent)
-                if journal.ranked("heads"):
+                if journal.found("heads"):
                     journal.set_note("done", [*done, self.limits])
             row = self._publish(journal, parent)
         if row.status == "failed":
@@ -91,19 +122,25 @@ class Search:
 
     def _explore(self, journal: Journal, parent: Run) -> None:
         session, trainer, clock = self.session, self.session.trainer, self.session.clock
+        parent.log({"seconds.audit": session.reading_seconds})
         if journal.counted("heads"):  # an attempt in which every trial failed costs nothing
             clock.add(journal.note("spent") or 0)
         plan = self._plan(journal)
         candidates = plan.apply(self.candidates)
         self._announce(candidates, len(journal.trials))
+        storing = Clock()
         store_features(trainer, candidates, self.options.seed)
+        parent.log({"seconds.features": storing.elapsed})
 
         logbook = Logbook(session, journal, parent)
         with connect(self.options.ray_address, self.options.workers) as pool:
             from harness.search.tuning import run_trials  # imports Ray
 
             say(f"Ray is up: {pool}. Scores are validation {trainer.scorer.primary}.")
-            time = Timetable(plan, journal, clock, pool.workers)
+            one_head = len(candidates.heads) == 1
+            time = Timetable(
+                plan, journal, clock, pool.workers, pool.fine_tunings, one_head, self.last_fits
+            )
             director = Director(journal, candidates, time, pool, self.options.trials)
             try:
                 run_trials(director, logbook, trainer)
@@ -131,32 +168,35 @@ class Search:
         limits = [duration(self.budget)] if self.budget else []
         limits += [f"{self.options.trials} trials"] if self.options.trials else []
         going_on = f", going on after {earlier} trials" if earlier else ""
-        share = f", for up to {duration(HEADS_SHARE * self.budget)}" if self.budget else ""
         backbones = ", ".join(labels(candidates.backbones))
         say(f"Plan for {' or '.join(limits)}{going_on}:")
         say(f"  1. Features at {candidates.base.image_size} px: {backbones}")
-        say(f"  2. Heads on them{share}: {', '.join(labels(candidates.heads))}")
+        say(f"  2. Heads on them: {', '.join(labels(candidates.heads))}")
         say("  3. Fine-tuning of the best, as far as the limit allows")
-        say(f"  4. Ensembles: {', '.join(o.component.name for o in candidates.ensemblers)}")
+        if candidates.ensemblers:
+            say(f"  4. Ensembles: {', '.join(o.component.name for o in candidates.ensemblers)}")
+        if self.last_fits:
+            say("  5. A last fit of the winner's members, on the validation part too")
 
     def _publish(self, journal: Journal, parent: Run) -> Row:
         session, row = self.session, self.row
-        if not (ranked := journal.ranked("heads", "fine-tuning", "ensemble")):
+        if (chosen := top(journal) if self.options.vary else winner(journal)) is None:
             causes = Counter(trial.last.error for trial in journal.counted("heads"))
             error = f"No trial finished. {max(causes, key=causes.__getitem__, default='')}"
             return row.model_copy(update={"status": "failed", "error": error})
-        winner = ranked[0]
-        key = result_key(session, row, self.identity, winner.members, winner.job.ensembler)
+        members = final_members(journal, chosen)
+        key = result_key(session, row, self.identity, members, chosen.job.ensembler)
         if stored := session.tracker.rows(key):
             return stored[0]
-        say(f"Chosen: #{winner.number} {title(winner)}.")
-        model = load_model(session.trainer, winner.members, winner.job.ensembler)
+        say(f"Chosen: #{chosen.number} {title(chosen)}.")
+        model = load_model(session.trainer, members, chosen.job.ensembler)
         closing = Clock()
         model.predict("validation" if self.options.validation_only else "test")
-        row.title, row.method = title(winner), self.method
+        parent.log({"seconds.predicting": closing.elapsed})
+        row.title, row.method = title(chosen), self.method
         row.seconds = journal.note("spent") + closing.elapsed
         params = describe([fit.recipe for fit in model.members], model.ensembler)
-        params |= session.provenance | {"seed": row.seed, "trial": winner.number}
-        with recording(session.tracker.open(key, f"{row.name} winner", "result", params)) as run:
-            run.tag({"harness.search": parent.id})
+        params |= session.provenance | {"seed": row.seed, "trial": chosen.number}
+        with recording(session.tracker.open(key, f"{row.label}: winner", "result", params)) as run:
+            row.search_id = parent.id
             return publish(session, run, row, model, ["validation"])

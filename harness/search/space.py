@@ -12,6 +12,7 @@ from harness.interfaces.space import Choice, Space
 from harness.registry import build
 
 C = TypeVar("C", bound=Component)
+MOST_VARIANTS = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,12 @@ class Option(Generic[C]):
     def tuned(self, trial: optuna.Trial) -> C:
         values = suggest(trial, self.space, f"{self.component.name}.")
         return build(type(self.component), self.component.spec() | values)
+
+    def variants(self) -> list[C]:
+        """Itself, and a few points of its space, for a kind whose every variant is dear."""
+        points = (opening(self.space, self.component, turn) for turn in range(MOST_VARIANTS))
+        spec = self.component.spec()
+        return [self.component, *(build(type(self.component), spec | point) for point in points)]
 
     def opening(self, turn: int) -> Table:
         values = opening(self.space, self.component, turn)

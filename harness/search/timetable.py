@@ -6,15 +6,21 @@ from dataclasses import dataclass
 from harness.config.recipe import Recipe
 from harness.running.clock import Clock
 from harness.search.jobs import Job
-from harness.search.journal import Journal
+from harness.search.journal import Journal, Trial
 from harness.search.plan import Plan
+from harness.search.selection import members, winner
+from harness.search.sizing import scaled
 
-HEADS_SHARE = 0.2
-"""Of the budget."""
-LONGEST_HEAD_TRIAL = 1 / 20
-"""Of all the workers' time for heads."""
-ENSEMBLE_SECONDS = 6
-CLOSING_SECONDS = 8
+HEADS_SHARE = (0.05, 0.2)
+"""The least and the most of the budget."""
+HEADS_PASSES = 4
+"""Between those, heads get the time of this many passes of a backbone over the training part."""
+HEAD_TRIALS = 40
+"""So many fit in the stage's time, if each takes as long as it may."""
+LAST_FIT_RATIO = 0.4
+"""A last fit's time, beside that of the fine-tuning that it goes on from."""
+ENSEMBLE_SECONDS = 8
+CLOSING_SECONDS = 6
 """Stopping Ray, and scoring and logging the winner, apart from its passes over the test images."""
 
 
@@ -26,41 +32,73 @@ class Timetable:
     journal: Journal
     clock: Clock
     workers: int
+    lanes: int
+    """How many fine-tunings run at once."""
+    one_head: bool
+    """Whether tuning that head is the point of the search, so that its stage gets the most."""
+    last_fits: bool
 
     @property
     def budget(self) -> float:
         return self.plan.budget or math.inf
 
+    @property
+    def heads_stage(self) -> float:
+        least, most = (share * self.budget for share in HEADS_SHARE)
+        first_backbone = next(iter(self.plan.cost.values()), 0)
+        wanted = HEADS_PASSES * self.plan.images["train"] * first_backbone
+        return most if self.one_head else min(max(least, wanted, HEAD_TRIALS), most)
+
     def passes(self, recipe: Recipe, part: str) -> float:
         """Seconds for a recipe's backbones to predict a part."""
         cost = sum(self.plan.cost.get(backbone.title, 0) for backbone in recipe.backbone)
+        cost = scaled(cost, recipe.image_size, self.plan.image_size)
         return self.plan.images[part] * cost * (1 + recipe.flip_at_test)
 
     def for_trials(self) -> float:
         """Seconds left, once the test predictions of any possible member have theirs."""
-        tuned = [t.job.recipe for t in self.journal.members() if t.job.stage == "fine-tuning"]
-        closing = sum(self.passes(recipe, "test") for recipe in tuned if recipe)
+        closing = sum(self.passes(t.job.recipe, "test") for t in self._tuned() if t.job.recipe)
         closing += self.plan.images["test"] * sum(self.plan.cost.values())
         return self.budget - self.clock.elapsed - closing - CLOSING_SECONDS
 
-    def for_training(self) -> float:
-        return self.for_trials() - ENSEMBLE_SECONDS
-
     def for_heads(self) -> float:
         spent = sum(t.seconds for t in self.journal.counted("heads")) / self.workers
-        return min(HEADS_SHARE * self.budget - spent, self.for_training())
+        return min(self.heads_stage - spent, self.for_trials() - ENSEMBLE_SECONDS)
 
-    def allow(self, job: Job, patient: bool) -> None:
-        """Give a trial that starts now its time. `patient` is for heads that are all as slow."""
+    def for_fine_tuning(self) -> float:
+        """For one that starts now. Its last fit, and those of the others, have their time."""
+        ratio = LAST_FIT_RATIO * self.last_fits
+        promised = ratio * sum(trial.seconds for trial in self._tuned()) / self.lanes
+        return (self.for_trials() - ENSEMBLE_SECONDS - promised) / (1 + ratio)
+
+    def without_last_fit(self) -> list[Trial]:
+        """The winner's whole members that have had none yet, the quickest first."""
+        chosen = winner(self.journal) if self.last_fits else None
+        begun = {trial.job.members[0] for trial in self.journal.counted("last fit")}
+        makers = [
+            self.journal.maker(f) for f in (chosen.members if chosen else []) if f not in begun
+        ]
+        return sorted((t for t in makers if t.last.state == "finished"), key=lambda t: t.seconds)
+
+    def allow(self, job: Job) -> None:
+        """Give a trial that starts now its time."""
         job.seconds = job.planned_seconds = None
         if self.plan.budget is None or job.recipe is None:
             return
-        stage, left = HEADS_SHARE * self.budget, self.for_training()
-        if job.stage == "fine-tuning":
-            job.seconds = job.planned_seconds = left - self.passes(job.recipe, "test")
+        stage, left = self.heads_stage, self.for_trials() - ENSEMBLE_SECONDS
+        if job.stage == "last fit":
+            own = self.journal.maker(job.members[0]).seconds
+            waiting = sum(trial.seconds for trial in self.without_last_fit()) / self.lanes
+            job.seconds = left + ENSEMBLE_SECONDS + CLOSING_SECONDS
+            job.planned_seconds = self.for_trials() * own / (own + waiting)
+        elif job.stage == "fine-tuning":
+            job.seconds = left - self.passes(job.recipe, "test")
+            job.planned_seconds = self.for_fine_tuning()
         elif job.prunable:
-            job.seconds = min(
-                LONGEST_HEAD_TRIAL * stage * self.workers * (3 if patient else 1), left
-            )
+            longest = stage * self.workers / HEAD_TRIALS * (6 if self.one_head else 1)
+            job.seconds = min(longest, left)
         else:  # it must finish, since fine-tuning starts from a whole head
-            job.seconds, job.planned_seconds = left, min(stage / 3, left)
+            job.seconds, job.planned_seconds = left, min(HEADS_SHARE[1] * self.budget / 3, left)
+
+    def _tuned(self) -> list[Trial]:
+        return [trial for trial in members(self.journal) if trial.job.stage == "fine-tuning"]

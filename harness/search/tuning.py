@@ -1,5 +1,6 @@
 """The search in Ray Tune's terms. Import it only once `cluster.connect` has started Ray."""
 
+import pickle
 import tempfile
 from contextlib import redirect_stdout
 from io import StringIO
@@ -10,6 +11,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
+from harness.registry import registry
 from harness.running.clock import Clock
 from harness.search.director import Director
 from harness.search.jobs import LAST_RUNG, Update, rung_epochs
@@ -98,7 +100,7 @@ class Proposer(Searcher):
         self.asha.on_trial_add(nobody, stand_in)
         for epoch, rung in rung_epochs(trial.job.recipe.epochs).items():
             for figures in trial.last.curves[epoch - 1 : epoch]:
-                if (score := figures["validation_score"]) is not None:
+                if (score := figures.get("validation_score")) is not None:
                     self.asha.on_trial_result(nobody, stand_in, {"rung": rung, "score": score})
 
 
@@ -109,7 +111,7 @@ def run_trials(director: Director, logbook: Logbook, trainer: Trainer) -> None:
     scratch.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as storage, redirect_stdout(StringIO()):
         tune.run(
-            tune.with_parameters(Worker, trainer=trainer),
+            tune.with_parameters(Worker, files=registry().files, trainer=pickle.dumps(trainer)),
             name="search",
             search_alg=proposer,
             scheduler=proposer.asha,

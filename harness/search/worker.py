@@ -1,17 +1,21 @@
 """A Ray actor that runs one trial after another. It needs no MLflow."""
 
 import math
+import pickle
+from pathlib import Path
 from typing import Any
 
 from ray import tune
 
+from harness.registry import registry
 from harness.search.jobs import perform
-from harness.training.trainer import Trainer
 
 
 class Worker(tune.Trainable):
-    def setup(self, config: dict[str, Any], trainer: Trainer) -> None:  # type: ignore[override]
-        self.trainer = trainer
+    def setup(self, config: dict[str, Any], files: list[Path], trainer: bytes) -> None:  # type: ignore[override]
+        for file in files:  # first, since the trainer may hold a metric of theirs
+            registry().load_file(file)
+        self.trainer = pickle.loads(trainer)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

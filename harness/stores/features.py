@@ -16,6 +16,10 @@ from harness.training.backbones import frozen_backbone
 HALF_MAX = float(np.finfo(np.float16).max)
 
 
+def as_stored(maps: torch.Tensor) -> torch.Tensor:
+    return maps.half().clamp(-HALF_MAX, HALF_MAX)
+
+
 class FeatureStore:
     def __init__(self, cache: Path, backbone: Backbone, image_size: int, images_key: str) -> None:
         self.backbone, self.image_size = backbone, image_size
@@ -37,7 +41,7 @@ class FeatureStore:
             maps, summaries = (torch.cat(column).cpu() for column in zip(*batches, strict=True))
             return {
                 # Channels last, which is how heads read them.
-                "map": maps.permute(0, 2, 3, 1).half().clamp(-HALF_MAX, HALF_MAX).numpy(),
+                "map": as_stored(maps).permute(0, 2, 3, 1).numpy(),
                 "summary": summaries.float().numpy(),
             }
 

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from harness.errors import UserError
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -17,3 +19,13 @@ def atomic(path: Path) -> Iterator[Path]:
         (scratch / path.name).replace(path)
     finally:
         shutil.rmtree(scratch)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`atomic`, for a path that the user chose."""
+    try:
+        with atomic(path) as scratch:
+            yield scratch
+    except OSError as error:
+        raise UserError(f"Can't write {path}: {error.strerror}.") from None

@@ -13,6 +13,7 @@ from harness.interfaces.task import Array, Image
 from harness.stores.keys import key_of, source_key
 from harness.stores.rows import RowStore
 
+Steps = tuple[Preprocessor, ...]
 HEADROOM = 2
 """Files are decoded at no less than this many times the final size, to leave room for a crop."""
 
@@ -21,6 +22,19 @@ def resize(image: Image, width: int, height: int) -> Image:
     shrinking = width * height < image.shape[0] * image.shape[1]
     method = cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC
     return np.asarray(cv2.resize(image, (width, height), interpolation=method), dtype=np.uint8)
+
+
+def preprocessed_for(path: Path, wanted: Sequence[tuple[Steps, int]]) -> list[Image]:
+    """The image for each pair of steps and size. Equal pairs are worked out once."""
+    images = {pair: preprocessed(path, *pair) for pair in set(wanted)}
+    return [images[pair] for pair in wanted]
+
+
+def preprocessed(path: Path, steps: Sequence[Preprocessor], size: int) -> Image:
+    image = read_image(path, at_least=HEADROOM * size)
+    for step in steps:
+        image = step.apply(image, size)
+    return resize(image, size, size)
 
 
 class ImageStore:
@@ -44,7 +58,4 @@ class ImageStore:
         return self._rows.read(digests, "pixels")
 
     def load(self, path: Path) -> Image:
-        image = read_image(path, at_least=HEADROOM * self.size)
-        for step in self.steps:
-            image = step.apply(image, self.size)
-        return resize(image, self.size, self.size)
+        return preprocessed(path, self.steps, self.size)

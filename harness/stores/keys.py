@@ -62,6 +62,12 @@ def _read_module(path: Path, root: Path, only: str | None) -> tuple[str, list[Pa
     return file_key(path), [file for file in files if file.is_file()]
 
 
+def forget_sources() -> None:
+    """Call it before a module that may have been edited is run again."""
+    source_key.cache_clear()
+    _read_module.cache_clear()
+
+
 def _describe(value: object) -> object:
     if not isinstance(value, Component):
         raise TypeError(f"A key can't be made from a {type(value).__name__}.")

@@ -7,6 +7,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,23 +18,52 @@ from mlflow.exceptions import MlflowException
 
 from harness.errors import UserError
 from harness.results import Row
+from harness.tracking.address import team_uri, tracking_uri, without_credentials
 from harness.workspace import Workspace
 
 Kind = Literal["result", "search", "trial"]
+RESULTS = "tags.`harness.kind` = 'result' and attributes.status = 'FINISHED'"
 TAG_LENGTH = 5000
 """What every MLflow server takes. A row's JSON is spread over as many tags as it needs."""
 
 
-def tracking_uri(workspace: Workspace) -> str:
-    return team_uri() or f"sqlite:///{workspace.root / 'mlflow.db'}"
+@contextmanager
+def connection(workspace: Workspace) -> Iterator[MlflowClient]:
+    """A client. Within the block, no other command sets up the database."""
+    logging.getLogger("mlflow").setLevel(logging.WARNING)
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    try:
+        with FileLock(workspace.root / "mlflow.lock"):  # concurrent migrations crash
+            yield MlflowClient(tracking_uri(workspace))
+    except MlflowException as error:
+        message = f"Can't use MLflow at {tracking_uri(workspace)}: {error.message[:300]}"
+        raise UserError(without_credentials(message)) from None
 
 
-def team_uri() -> str | None:
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+def all_results(workspace: Workspace) -> dict[str, list[Row]]:
+    """The rows of every benchmark that has any, the one with the latest result first."""
+    with connection(workspace) as client:
+        names = {found.experiment_id: found.name for found in client.search_experiments()}
+    rows: dict[str, list[Row]] = {}
+    for run in _search(client, list(names), RESULTS):
+        rows.setdefault(names[run.info.experiment_id], []).append(_row(run))
+    return rows
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+def _search(client: MlflowClient, experiments: list[str], query: str) -> Iterator[Any]:
+    """Newest first."""
+    token = None
+    while True:
+        page = client.search_runs(experiments, query, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def _row(run: Any) -> Row:
+    tags = run.data.tags
+    pieces = (tags[name] for name in sorted(tags) if name.startswith("harness.row."))
+    return Row.model_validate_json("".join(pieces))
 
 
 class Tracker:
@@ -41,28 +71,21 @@ class Tracker:
 
     def __init__(self, workspace: Workspace, benchmark: str) -> None:
         self.workspace = workspace
-        logging.getLogger("mlflow").setLevel(logging.WARNING)
-        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-        artifacts = None if team_uri() else (workspace.root / "artifacts").as_uri()
+        artifacts = None if team_uri() else workspace.artifacts.as_uri()
         # Without this tag, the UI opens on its view for language models.
         tags = {"mlflow.experimentKind": "custom_model_development"}
-        try:
-            with FileLock(workspace.root / "mlflow.lock"):  # concurrent migrations crash
-                self.client = MlflowClient(tracking_uri(workspace))
-                found = self.client.get_experiment_by_name(benchmark)
-                if found and found.lifecycle_stage != "active":
-                    raise UserError(
-                        f"The MLflow experiment {benchmark} was deleted. Restore it with "
-                        "`mlflow experiments restore`, or use another work directory."
-                    )
-                self.experiment: str = (
-                    found.experiment_id
-                    if found
-                    else self.client.create_experiment(benchmark, artifacts, tags)
+        with connection(workspace) as self.client:
+            found = self.client.get_experiment_by_name(benchmark)
+            if found and found.lifecycle_stage != "active":
+                raise UserError(
+                    f"The MLflow experiment {benchmark} was deleted. Restore it with "
+                    "`mlflow experiments restore`, or use another work directory."
                 )
-        except MlflowException as error:
-            message = f"Can't use MLflow at {tracking_uri(workspace)}: {error.message[:300]}"
-            raise UserError(without_credentials(message)) from None
+            self.experiment: str = (
+                found.experiment_id
+                if found
+                else self.client.create_experiment(benchmark, artifacts, tags)
+            )
 
     def open(
         self, key: str, name: str, kind: Kind, params: Mapping[str, Any], parent: str = ""
@@ -80,13 +103,12 @@ class Tracker:
 
     def rows(self, key: str | None = None) -> list[Row]:
         """The finished results, or the one with this key."""
-        query = "tags.`harness.kind` = 'result' and attributes.status = 'FINISHED'"
-        rows = []
-        for run in self._search(query + (f" and tags.`harness.key` = '{key}'" if key else "")):
-            tags = run.data.tags
-            text = "".join(tags[name] for name in sorted(tags) if name.startswith("harness.row."))
-            rows.append(self.located(Row.model_validate_json(text)))
-        return rows
+        query = RESULTS + (f" and tags.`harness.key` = '{key}'" if key else "")
+        return [self.located(_row(run)) for run in self._search(query)]
+
+    def trials(self, search_id: str) -> list[Any]:
+        """A search's MLflow runs, oldest first."""
+        return list(self._search(f"tags.`mlflow.parentRunId` = '{search_id}'"))[::-1]
 
     def located(self, row: Row) -> Row:
         """The row with the path of its predictions, if they are in this work directory."""
@@ -94,12 +116,7 @@ class Tracker:
         return row.model_copy(update={"predictions": str(path) if path.exists() else None})
 
     def _search(self, query: str) -> Iterator[Any]:
-        token = None
-        while True:
-            page = self.client.search_runs([self.experiment], query, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
+        return _search(self.client, [self.experiment], query)
 
 
 class Run:
@@ -126,7 +143,8 @@ class Run:
         self.client.log_artifacts(self.id, str(folder))
 
     def log_row(self, row: Row) -> None:
-        text = row.model_dump_json(exclude={"predictions"})
+        record = row.model_dump(mode="json", exclude={"predictions"})
+        text = json.dumps(record | {"resampled": row.resampled}, separators=(",", ":"))
         starts = enumerate(range(0, len(text), TAG_LENGTH))
         self.tag({f"harness.row.{i:03}": text[at : at + TAG_LENGTH] for i, at in starts})
         self.log({"seconds": row.seconds})

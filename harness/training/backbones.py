@@ -1,18 +1,20 @@
 """Building backbones, and choosing which of their blocks train."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
 from torch import nn
 
 from harness.errors import UserError
-from harness.interfaces.backbone import Backbone, BackboneNetwork
+from harness.interfaces.backbone import Backbone, BackboneNetwork, Features
 from harness.stores.keys import seed_of
 from harness.training import hardware
 
 
 def build_backbone(backbone: Backbone, image_size: int) -> BackboneNetwork:
+    hardware.keep_freed_memory()
     # Random starting weights follow the backbone alone, so that stored features fit any run.
     with hardware.seeded(seed_of(backbone.spec())):
         network = backbone.build(image_size).requires_grad_(False).eval()
@@ -30,6 +32,14 @@ def build_backbone(backbone: Backbone, image_size: int) -> BackboneNetwork:
 def frozen_backbone(backbone: Backbone, weights_key: str, image_size: int) -> BackboneNetwork:
     """A shared copy, for inference only."""
     return build_backbone(backbone, image_size)
+
+
+@torch.no_grad()
+def blank_features(networks: Sequence[BackboneNetwork], image_size: int) -> list[Features]:
+    """Of one black image, to learn their shapes."""
+    black = hardware.as_images(torch.zeros(1, image_size, image_size, 3, dtype=torch.uint8))
+    with hardware.autocast():
+        return [network(black) for network in networks]
 
 
 def top_blocks(network: BackboneNetwork, share: float) -> list[list[nn.Parameter]]:

@@ -1,5 +1,6 @@
 """What work will cost on this machine, measured on a few images."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import cache
@@ -13,6 +14,7 @@ from harness.training import hardware
 from harness.training.backbones import frozen_backbone
 from harness.training.draws import Views
 from harness.training.loop import Training
+from harness.training.pace import pace, size_step
 from harness.training.trainer import Trainer
 
 FORWARD_SHARE = 0.4
@@ -39,16 +41,32 @@ def inference_cost(backbone: Backbone, image_size: int) -> float:
         return _seconds(lambda: network(hardware.as_images(pixels)).summary.cpu()) / count
 
 
-def epoch_cost(trainer: Trainer, recipe: Recipe) -> float:
-    """Seconds for an epoch with its validation, once any stored features are there."""
-    feed = trainer.feed(recipe)
-    training = Training(feed, trainer.scorer, 0, trainer.checkpoint(recipe, 0))
-    count = training.network.micro_batch * (32 if hardware.on_gpu() else 1)
-    views = Views.of(np.resize(trainer.corpus.train[:8], count), view=int(feed.renders))
-    feed.prepare(views)
-    per_image = _seconds(lambda: training.train_on(views)) / count
-    validation = training.schedule.part("validation")
-    return per_image * (len(training.schedule.epoch(0)) + FORWARD_SHARE * len(validation))
+class TrainingCost:
+    """Of a recipe, once its images and any features are stored."""
+
+    def __init__(self, trainer: Trainer, recipe: Recipe) -> None:
+        feed = trainer.feed(recipe)
+        training = Training(feed, trainer.scorer, 0, trainer.checkpoint(recipe, 0))
+        self._recipe, self._bodies = recipe, training.network.bodies
+        self._draws = len(training.schedule.epoch(0))
+        self.size_step = size_step(recipe, self._bodies)
+        count = training.network.micro_batch * (32 if hardware.on_gpu() else 1)
+        views = Views.of(np.resize(trainer.corpus.train[:8], count), view=int(feed.renders))
+        feed.prepare(views)
+        self._per_image: dict[float, float] = {}
+        for measured in dict.fromkeys(pace(recipe, self._bodies, e) for e in (0, recipe.epochs)):
+            training.network.set_pace(measured)
+            self._per_image[measured.pixels] = _seconds(lambda: training.train_on(views)) / count
+
+    def training(self, epochs: int) -> float:
+        """Seconds for that many whole epochs, without validation."""
+        recipe = self._recipe.model_copy(update={"epochs": epochs})
+        pixels = [pace(recipe, self._bodies, epoch).pixels for epoch in range(epochs)]
+        each = np.interp(pixels, list(self._per_image), list(self._per_image.values()))
+        return self._draws * float(each.sum())
+
+    def predicting(self, images: int) -> float:
+        return images * FORWARD_SHARE * max(self._per_image.values())
 
 
 def recipe_cost(trainer: Trainer, recipe: Recipe, seed: int, counted: set[object]) -> float:
@@ -57,9 +75,10 @@ def recipe_cost(trainer: Trainer, recipe: Recipe, seed: int, counted: set[object
     if key in counted or trainer.fits.find(key):
         return 0.0
     counted.add(key)
-    seconds = recipe.epochs * epoch_cost(trainer, recipe)
-    feed = trainer.feed(recipe)
+    cost, feed = TrainingCost(trainer, recipe), trainer.feed(recipe)
     schedule = feed.schedule(seed)
+    validated = len(schedule.part("validation")) * math.ceil(recipe.epochs / recipe.validate_every)
+    seconds = recipe.epoch_share * cost.training(recipe.epochs) + cost.predicting(validated)
     needed = [schedule.part("validation"), schedule.part("test")]
     needed += [schedule.epoch(number) for number in range(min(recipe.epochs, 8))]
     for store in feed.stores:

@@ -48,10 +48,14 @@ class Schedule:
         thumbnails: Callable[[Array], Array],
         views: int | None,
         seed: int,
+        with_validation: bool = False,
     ) -> None:
         """`views` limits how many different views an image has. None sets no limit."""
         self.corpus, self.sampler, self.views, self.seed = corpus, sampler, views, seed
-        self._pool = corpus.train[~np.isnan(corpus.targets[corpus.train]).all(axis=1)]
+        if with_validation and not corpus.held_out:
+            raise UserError("Under the published protocol, with_validation would train on tests.")
+        rows = np.union1d(corpus.train, corpus.validation) if with_validation else corpus.train
+        self._pool = rows[~np.isnan(corpus.targets[rows]).all(axis=1)]
         self._data = TrainingSet(
             corpus.task, corpus.targets[self._pool], cache(lambda: thumbnails(self._pool))
         )

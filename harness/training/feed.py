@@ -47,7 +47,8 @@ class Feed:
     def schedule(self, seed: int, sampler: Sampler | None = None) -> Schedule:
         views = self.recipe.views if self.recipe.frozen else None
         sampler = sampler or self.recipe.sampler
-        return Schedule(self.corpus, sampler, self.renderer.thumbnails, views, seed)
+        thumbnails = self.renderer.thumbnails
+        return Schedule(self.corpus, sampler, thumbnails, views, seed, self.recipe.with_validation)
 
     def prepare(self, views: Views) -> None:
         """Store whatever these draws need and nobody has stored yet."""

@@ -1,5 +1,7 @@
 """The fastest safe way to compute on this machine."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -48,6 +50,15 @@ def threads() -> int:
 def use_threads(count: int) -> None:
     torch.set_num_threads(count)
     cv2.setNumThreads(count)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse the activations' memory. Else every step faults it in, a tenth slower."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # the most that it takes
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
 
 
 def inference_batch() -> int:

@@ -21,10 +21,17 @@ from harness.training.draws import Views
 from harness.training.feed import Batch, Feed, cut
 from harness.training.network import Network
 from harness.training.optimiser import build_optimiser, rate_factor
+from harness.training.pace import pace
 
 
 class DivergedError(ArithmeticError):
     pass
+
+
+def _finite(loss: float, epoch: int) -> float:
+    if not math.isfinite(loss):
+        raise DivergedError(f"The loss is not finite in epoch {epoch + 1}.")
+    return loss
 
 
 @dataclass
@@ -34,10 +41,14 @@ class Progress:
     curves: Curves = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
     seconds: float = 0.0
+    waited: float = 0.0
+    """The part of `seconds` in which training waited for a batch."""
     merit: float = -math.inf
     weights: dict[str, Tensor] = field(default_factory=dict)
     """Those of the epoch to keep, as are `predictions`."""
     predictions: Tensor | None = None
+    mean: dict[str, Tensor] = field(default_factory=dict)
+    """Of the parameters, if the recipe keeps an average."""
 
 
 class Training:
@@ -45,7 +56,7 @@ class Training:
         self.feed, self.scorer, self.seed, self.checkpoint = feed, scorer, seed, checkpoint
         self.recipe = feed.recipe
         self.schedule = feed.schedule(seed)
-        self.network = Network(feed, seed)
+        self.network = Network.for_training(feed, seed)
         self.optimiser = build_optimiser(self.network)
         self.progress = Progress()
 
@@ -53,32 +64,27 @@ class Training:
     def finished(self) -> bool:
         losses, patience = self.progress.losses, self.recipe.patience
         stalled = bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
-        return stalled or len(losses) >= self.recipe.epochs
+        return stalled or len(self.progress.curves) >= self.recipe.epochs
 
     def run_epoch(self, deadline: float = math.inf) -> bool:
         """Train, validate and save. Returns False if `deadline` cut the epoch short."""
         started, progress = time.monotonic(), self.progress
         number = len(progress.curves)
         views = self.schedule.epoch(number)
+        views = views[: max(2, round(self.recipe.epoch_share * len(views)))]
         self.feed.prepare(views)
+        self.network.set_pace(pace(self.recipe, self.network.bodies, number))
         with hardware.seeded(seed_of(self.seed, number)):
             loss, whole = self.train_on(views, deadline)
             self.network.head.end_epoch()
-
-        validation = self.schedule.part("validation")
-        predictions, validation_loss = self.network.predict(self.feed, validation)
-        if not np.isfinite([loss, validation_loss]).all():
-            raise DivergedError(f"The loss is not finite in epoch {number + 1}.")
-        score = self.scorer.score(validation.targets(self.feed.corpus).round(), predictions)
-        progress.losses.append(validation_loss)
-        progress.curves.append(
-            {
-                "train_loss": loss,
-                "validation_loss": validation_loss,
-                "validation_score": None if math.isnan(score) else score,
-            }
-        )
-        self._keep_if_best(score, validation_loss, predictions)
+        progress.curves.append({"train_loss": _finite(loss, number)})
+        last = not whole or number + 1 == self.recipe.epochs
+        if self.recipe.keep == "average":
+            self._average(number, last)
+        if self.recipe.with_validation:
+            progress.weights = self.network.learnt_state() if last else {}
+        elif last or (number + 1) % self.recipe.validate_every == 0:
+            self._validate(number)
         progress.seconds += time.monotonic() - started
         if whole and not self.finished:
             self._save()
@@ -91,7 +97,8 @@ class Training:
         self.network.train()
         total, seen = torch.zeros((), device=hardware.device()), 0
         for number, step in enumerate(steps):
-            factor = rate_factor(self.recipe, self.progress.losses, (number + 0.5) / len(steps))
+            epochs = len(self.progress.curves) + (number + 0.5) / len(steps)
+            factor = rate_factor(self.recipe, self.progress.losses, epochs)
             for group in self.optimiser.param_groups:
                 group["lr"] = group["peak"] * factor
             total += self._step(step, batches)
@@ -104,20 +111,41 @@ class Training:
         size, losses = sum(map(len, pieces)), []
         self.optimiser.zero_grad()
         for _ in pieces:
+            asked = time.monotonic()
             batch = next(batches)
+            self.progress.waited += time.monotonic() - asked
             loss = self.network.loss(self.network(batch), batch.targets)
             (loss / size).backward()
             losses.append(loss.detach())
         self.optimiser.step()
         return torch.stack(losses).sum()
 
+    def _average(self, number: int, last: bool) -> None:
+        count, mean = number + 1 - self.recipe.epochs // 2, self.progress.mean
+        if count < 1:
+            return
+        for name, value in self.network.named_parameters():
+            if value.requires_grad:
+                now = value.detach().to("cpu", copy=True)
+                mean[name] = mean.get(name, now).lerp(now, 1 / count)
+        if last:
+            self.network.restore(mean)
+
+    def _validate(self, number: int) -> None:
+        validation = self.schedule.part("validation")
+        predictions, loss = self.network.predict(self.feed, validation)
+        self.progress.losses.append(_finite(loss, number))
+        score = self.scorer.score(validation.targets(self.feed.corpus).round(), predictions)
+        self.progress.curves[-1] |= {
+            "validation_loss": loss,
+            "validation_score": None if math.isnan(score) else score,
+        }
+        self._keep_if_best(score, loss, predictions)
+
     def _keep_if_best(self, score: float, loss: float, predictions: Array) -> None:
         progress = self.progress
-        merit = {
-            "best-score": -loss if math.isnan(score) else score,
-            "best-loss": -loss,
-            "last": len(progress.curves),
-        }[self.recipe.keep]
+        best = {"best-score": -loss if math.isnan(score) else score, "best-loss": -loss}
+        merit = best.get(self.recipe.keep, len(progress.curves))
         if merit > progress.merit:
             progress.merit, progress.predictions = merit, torch.from_numpy(predictions)
             progress.weights = self.network.learnt_state()

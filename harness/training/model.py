@@ -1,8 +1,8 @@
 """A trained model: members, and the ensembler that joins them."""
 
-import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,25 @@ from safetensors.torch import save_file
 
 from harness.interfaces.ensembler import Ensembler, State, Validation
 from harness.interfaces.task import Array
+from harness.results import Row
 from harness.stores.fits import Fit
+from harness.stores.manifest import Manifest, Member, weights_path
 from harness.training.backbones import frozen_backbone
 from harness.training.draws import Views
 from harness.training.trainer import Trainer
 
-FORMAT = 1
+FOLDS = 5
+
+
+def combine(predictions: Array, ensembler: Ensembler | None, state: State) -> Array:
+    """From [members, images, labels] to [images, labels]."""
+    return ensembler.combine(predictions, state).clip(0, 1) if ensembler else predictions[0]
+
+
+def _validation(trainer: Trainer, members: Sequence[Fit]) -> Validation:
+    predictions = np.stack([trainer.predict(member, "validation") for member in members])
+    targets = trainer.targets(members[0], "validation")
+    return Validation(trainer.corpus.task, predictions, targets, trainer.scorer.score)
 
 
 @dataclass(frozen=True)
@@ -31,27 +44,40 @@ class Model:
         """Fit the ensembler to the members' validation predictions."""
         if ensembler is None:
             return cls(trainer, members, None, {})
-        validation = Validation(
-            trainer.corpus.task,
-            np.stack([trainer.predict(member, "validation") for member in members]),
-            trainer.targets(members[0], "validation"),
-            trainer.scorer.score,
-        )
-        return cls(trainer, members, ensembler, ensembler.fit(validation))
+        return cls(trainer, members, ensembler, ensembler.fit(_validation(trainer, members)))
 
     def predict(self, part: str) -> Array:
+        if part == "validation" and self.state and self.trainer.corpus.held_out:
+            return self._cross_fitted
         predictions = np.stack([self.trainer.predict(member, part) for member in self.members])
-        if self.ensembler is None:
-            return np.asarray(predictions[0])
-        return self.ensembler.combine(predictions, self.state).clip(0, 1)
+        return combine(predictions, self.ensembler, self.state)
+
+    @cached_property
+    def _cross_fitted(self) -> Array:
+        """Validation predictions, each from ensemble weights that were fitted without it."""
+        assert self.ensembler
+        whole = _validation(self.trainer, self.members)
+        folds = np.unique(self.groups("validation"), return_inverse=True)[1] % FOLDS
+        result = np.empty_like(whole.predictions[0])
+        for fold in np.unique(folds):
+            out = folds == fold
+            rest = replace(
+                whole, predictions=whole.predictions[:, ~out], targets=whole.targets[~out]
+            )
+            state = self.state if out.all() else self.ensembler.fit(rest)
+            result[out] = combine(whole.predictions[:, out], self.ensembler, state)
+        return result
+
+    def groups(self, part: str) -> Array:
+        rows = self.trainer.views(self.members[0], part).draws.index
+        return np.asarray(self.trainer.corpus.groups[rows])
 
     def targets(self, part: str) -> Array:
         return self.trainer.targets(self.members[0], part)
 
-    def save(self, folder: Path) -> None:
-        """Write a manifest, and each member's weights with those of its frozen backbones."""
-        task, members = self.trainer.corpus.task, []
-        folder.mkdir()
+    def save(self, folder: Path, benchmark: str, row: Row) -> Row:
+        """Write each member with its frozen backbones. Returns the row with their size."""
+        members, parameters = [], 0
         for number, fit in enumerate(self.members):
             recipe = fit.recipe
             network = self.trainer.network(fit, self.trainer.feed(recipe))
@@ -59,25 +85,21 @@ class Model:
                 network.backbones.extend(
                     frozen_backbone(b, b.weights_key(), recipe.image_size) for b in recipe.backbone
                 )
-            state = network.state_dict()
-            name = f"member-{number}.safetensors"
-            save_file({k: v.cpu().contiguous().clone() for k, v in state.items()}, folder / name)
-            members.append(
-                {
-                    "weights": name,
-                    "recipe": recipe.model_dump(mode="json"),
-                    "micro_batch": network.micro_batch,
-                    "epochs_run": len(fit.curves),
-                }
-            )
-        manifest = {
-            "format": FORMAT,
-            "task": {"kind": task.kind, "labels": task.labels},
-            "members": members,
-            "ensembler": self.ensembler and self.ensembler.spec(),
-            "state": self.state,
-        }
-        (folder / "manifest.json").write_text(json.dumps(manifest, indent=1))
+            state = {k: v.cpu().contiguous().clone() for k, v in network.state_dict().items()}
+            save_file(state, weights_path(folder, number))
+            parameters += sum(parameter.numel() for parameter in network.parameters())
+            table, epochs = recipe.model_dump(mode="json"), len(fit.curves)
+            members.append(Member(recipe=table, micro_batch=network.micro_batch, epochs_run=epochs))
+        row = row.model_copy(update={"parameters": parameters})
+        Manifest(
+            benchmark=benchmark,
+            result=row,
+            task=self.trainer.corpus.task,
+            members=members,
+            ensembler=self.ensembler.spec() if self.ensembler else None,
+            state=self.state,
+        ).save(folder)
+        return row
 
     def save_pictures(self, folder: Path) -> None:
         """Write what the heads draw over a training image."""

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from harness.config.recipe import Recipe
 from harness.interfaces.backbone import BackboneNetwork, Features
-from harness.interfaces.head import Branch, FeatureShape, HeadInputs, HeadShapes
-from harness.interfaces.task import Array
+from harness.interfaces.head import Branch, FeatureShape, HeadInputs, HeadShapes, as_branches
+from harness.interfaces.task import Array, Task
 from harness.training import hardware
-from harness.training.backbones import build_backbone, top_blocks
+from harness.training.backbones import blank_features, build_backbone, top_blocks
 from harness.training.draws import Views
 from harness.training.feed import Batch, Feed, cut
+from harness.training.pace import Pace
 
 STATISTICS_SAMPLE = 256
 
@@ -38,35 +41,51 @@ class Standardiser(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, feed: Feed, seed: int) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        task: Task,
+        bodies: Sequence[BackboneNetwork],
+        example: Sequence[Features],
+        prior: Tensor,
+    ) -> None:
+        """Without `bodies`, it reads stored features. `example` gives the features' shapes."""
         super().__init__()
-        self.recipe = recipe = feed.recipe
-        self.task = feed.corpus.task
-        live = [] if recipe.frozen else recipe.backbone
-        self.bodies: list[BackboneNetwork] = [build_backbone(b, recipe.image_size) for b in live]
-        self.backbones = nn.ModuleList(self.bodies)
-        self.blocks = [top_blocks(body, recipe.unfreeze) for body in self.bodies]
+        self.recipe, self.task, self.bodies = recipe, task, list(bodies)
+        self._training_size = recipe.image_size
+        self.backbones = nn.ModuleList(bodies)
+        self.blocks = [top_blocks(body, recipe.unfreeze) for body in bodies]
         for parameter in (p for blocks in self.blocks for block in blocks for p in block):
             parameter.requires_grad_(True)
-
-        example = Views.of(feed.corpus.train[:1])
-        feed.prepare(example)
-        with torch.no_grad(), hardware.autocast():
-            features = self._features(feed.batch(example, maps=True))
-        shapes = [FeatureShape(*f.map.shape[1:], f.summary.shape[1]) for f in features]  # type: ignore[call-arg]
+        shapes = [FeatureShape.of(features) for features in example]
         self.maps = nn.ModuleList(Standardiser(shape.channels, 1, 1) for shape in shapes)
         self.summaries = nn.ModuleList(Standardiser(shape.summary) for shape in shapes)
-        seen = torch.from_numpy(feed.corpus.targets[feed.corpus.train])
-        frequency = (seen.nansum(dim=0) + 1) / ((~seen.isnan()).sum(dim=0) + 2)
-        prior = frequency.log() if self.task.exclusive else frequency.logit()
-        with hardware.seeded(seed):
-            self.head = recipe.head.build(HeadShapes(self.task, shapes, recipe.image_size, prior))
+        self.head = recipe.head.build(HeadShapes(task, shapes, recipe.image_size, prior))
         self.to(hardware.device())
 
         self.micro_batch = recipe.batch_size
         if recipe.micro_batch or not recipe.frozen:
             fitting = hardware.micro_batch(recipe.batch_size, recipe.image_size, len(shapes))
             self.micro_batch = min(recipe.micro_batch or fitting, recipe.batch_size)
+
+    @classmethod
+    def for_training(cls, feed: Feed, seed: int) -> "Network":
+        recipe, corpus = feed.recipe, feed.corpus
+        live = () if recipe.frozen else recipe.backbone
+        bodies = [build_backbone(backbone, recipe.image_size) for backbone in live]
+        feed.prepare(first := Views.of(corpus.train[:1]))
+        example = feed.batch(first, maps=True).features or blank_features(bodies, recipe.image_size)
+        seen = torch.from_numpy(corpus.targets[corpus.train])
+        frequency = (seen.nansum(dim=0) + 1) / ((~seen.isnan()).sum(dim=0) + 2)
+        prior = frequency.log() if corpus.task.exclusive else frequency.logit()
+        with hardware.seeded(seed):
+            return cls(recipe, corpus.task, bodies, example, prior)
+
+    def set_pace(self, pace: Pace) -> None:
+        self._training_size = pace.size
+        for body in self.bodies:
+            if body.drop_tokens is not None:
+                body.drop_tokens = pace.drop_tokens
 
     def standardise(self, feed: Feed, training: Views) -> None:
         """Fit the standardisers to stored training features."""
@@ -89,13 +108,28 @@ class Network(nn.Module):
         return self
 
     def forward(self, batch: Batch) -> Sequence[Branch]:
+        images = hardware.as_images(batch.pixels)
+        stored = [Features(*(t.to(hardware.device()) for t in f)) for f in batch.features]
+        targets = batch.targets.to(hardware.device()) if self.training else None
+        if self.training and self._training_size < self.recipe.image_size:
+            size = self._training_size
+            images = functional.interpolate(images, size, mode="bilinear", antialias=True)
         with hardware.autocast():
-            found = zip(self._features(batch), self.maps, self.summaries, strict=True)
-            features = [Features(maps(f.map), summaries(f.summary)) for f, maps, summaries in found]
-            pixels = batch.pixels if self.recipe.head.reads_image else batch.pixels[:, :0, :0]
-            targets = batch.targets.to(hardware.device()) if self.training else None
-            output = self.head(HeadInputs(features, hardware.as_images(pixels), targets))
-        return [Branch(output)] if isinstance(output, Tensor) else list(output)
+            return self.read(stored or [body(images) for body in self.bodies], images, targets)
+
+    def read(
+        self, found: Sequence[Features], images: Tensor, targets: Tensor | None = None
+    ) -> Sequence[Branch]:
+        """What the head makes of the backbones' features."""
+        each = zip(found, self.maps, self.summaries, strict=True)
+        features = [Features(maps(f.map), summaries(f.summary)) for f, maps, summaries in each]
+        shown = images if self.recipe.head.reads_image else images[:, :, :0, :0]
+        return as_branches(self.head(HeadInputs(features, shown, targets)))
+
+    def probabilities(self, branches: Sequence[Branch]) -> Tensor:
+        decode = self.recipe.loss.probabilities
+        terms = [branch.weight * decode(branch.logits.float(), self.task) for branch in branches]
+        return torch.stack(terms).sum(dim=0).clamp(0, 1)
 
     def loss(self, branches: Sequence[Branch], targets: Tensor) -> Tensor:
         """The sum over images, so that passes add up to exactly the whole batch's loss."""
@@ -118,9 +152,7 @@ class Network(nn.Module):
         probabilities, loss = [], 0.0
         for batch in feed.batches(cut(views, size)):
             branches = self(batch)
-            decode = self.recipe.loss.probabilities
-            terms = [b.weight * decode(b.logits.float(), self.task) for b in branches]
-            probabilities.append(torch.stack(terms).sum(dim=0).clamp(0, 1).cpu())
+            probabilities.append(self.probabilities(branches).cpu())
             loss += float(self.loss(branches, batch.targets))
         return torch.cat(probabilities).numpy(), loss / len(views)
 
@@ -135,9 +167,3 @@ class Network(nn.Module):
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.load_state_dict(self.state_dict() | state)
-
-    def _features(self, batch: Batch) -> list[Features]:
-        if not self.bodies:
-            return [Features(*(t.to(hardware.device()) for t in f)) for f in batch.features]
-        images = hardware.as_images(batch.pixels)
-        return [body(images) for body in self.bodies]

@@ -34,8 +34,8 @@ def _groups(parameters: Iterable[nn.Parameter], rate: float) -> list[dict[str, A
     ]
 
 
-def rate_factor(recipe: Recipe, losses: Sequence[float], within: float) -> float:
-    """The share of the peak rate, `within` the epoch that follows these validation losses.
+def rate_factor(recipe: Recipe, losses: Sequence[float], epochs: float) -> float:
+    """The share of the peak rate, after so many epochs with these validation losses.
 
     It depends on nothing else, so a resumed run needs no scheduler's state.
     """
@@ -47,11 +47,11 @@ def rate_factor(recipe: Recipe, losses: Sequence[float], within: float) -> float
                 factor, waited = factor * recipe.plateau_factor, 0
         return factor
     if recipe.schedule == "restarts":  # each period is twice the last
-        epoch, period = len(losses), FIRST_RESTART
+        epoch, period = int(epochs), FIRST_RESTART
         while epoch >= period:
             epoch, period = epoch - period, period * 2
         return _cosine(epoch / period)
-    done = (len(losses) + within) / recipe.epochs
+    done = epochs / recipe.epochs
     return done / WARM_UP if done < WARM_UP else _cosine((done - WARM_UP) / (1 - WARM_UP))
 
 

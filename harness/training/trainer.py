@@ -76,11 +76,11 @@ class Trainer:
             curves=progress.curves,
             seconds=progress.seconds,
         )
-        assert progress.predictions is not None
-        validation = training.schedule.part("validation")
-        self.fits.predictions(
-            self._predictions_key(fit, training.feed, validation), progress.predictions.numpy
-        )
+        if progress.predictions is not None:
+            validation = training.schedule.part("validation")
+            self.fits.predictions(
+                self._predictions_key(fit, training.feed, validation), progress.predictions.numpy
+            )
         self.fits.save(fit, progress.weights)
         training.checkpoint.unlink(missing_ok=True)
         return fit
@@ -90,6 +90,9 @@ class Trainer:
 
     def predict(self, fit: Fit, part: str) -> Array:
         """Probabilities for a part, averaged over the recipe's test-time views."""
+        if part == "validation" and fit.recipe.with_validation:
+            assert fit.recipe.start_from
+            return self.predict(self.fit(fit.recipe.start_from, fit.seed), part)
         feed = self.feed(fit.recipe)
         plain = feed.schedule(fit.seed).part(part)
         seen = [plain, plain.flipped()] if fit.recipe.flip_at_test else [plain]
@@ -102,7 +105,7 @@ class Trainer:
         return np.asarray(np.mean([stored(views) for views in seen], axis=0))
 
     def network(self, fit: Fit, feed: Feed) -> Network:
-        network = Network(feed, fit.seed)
+        network = Network.for_training(feed, fit.seed)
         network.restore(self.fits.weights(fit))
         return network.eval()
 

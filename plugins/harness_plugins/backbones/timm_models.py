@@ -1,26 +1,21 @@
-import math
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import timm
-import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from pydantic import field_validator
-from timm.models import get_pretrained_cfg, group_parameters
-from torch import Tensor, nn
+from pydantic import Field, field_validator
+from timm.models import get_pretrained_cfg
+from timm.models.vision_transformer import VisionTransformer
 
-from harness.errors import MissingWeightsError
-from harness.interfaces.backbone import Backbone, BackboneNetwork, Features
+from harness.errors import MissingWeightsError, UserError
+from harness.interfaces.backbone import Backbone, BackboneNetwork
 from harness.interfaces.component import Fidelity
 from harness.stores.keys import file_key
 from harness.terminal import say
-from harness.training import hardware
-
-MOST_BLOCKS = 14
-"""As many as a 12-layer transformer has, so that one layer decay suits every model."""
+from harness_plugins.backbones.checkpoints import load_checkpoint
+from harness_plugins.backbones.networks import PlainVit, TimmNetwork
 
 
 class Timm(Backbone):
@@ -28,9 +23,15 @@ class Timm(Backbone):
 
     name = "timm"
     citation = "Wightman 2019, PyTorch Image Models"
+    searched = False
+    example = {"model": "test_vit", "pretrained": False, "tokens": 0.8}
 
     model: str
     pretrained: bool = True
+    weights: Path | None = None
+    """A checkpoint to start from, in place of timm's weights."""
+    tokens: float = Field(1, gt=0, le=1)
+    """The share of its patches that a plain ViT sees. A round fundus fills 0.8 of its square."""
 
     @field_validator("model")
     @classmethod
@@ -38,6 +39,11 @@ class Timm(Backbone):
         if cls.from_alias(model) is None:
             raise ValueError("timm has no such model")
         return model
+
+    @field_validator("weights")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().resolve()  # a trial has another working directory
 
     @classmethod
     def aliases(cls) -> Iterable[str]:
@@ -52,58 +58,43 @@ class Timm(Backbone):
 
     @property
     def title(self) -> str:
-        return self.model.partition(".")[0] + ("" if self.pretrained else " (untrained)")
+        start = (
+            f" ({self.weights.name})" if self.weights else " (untrained)" * (not self.pretrained)
+        )
+        return self.model.partition(".")[0] + start
 
     def at(self, fidelity: Fidelity) -> Self:
-        if fidelity != "smoke" or not self.pretrained:
+        if fidelity != "smoke" or self.weights or not self.pretrained:
             return self
         tiny = "test_vit" if "vit" in self.model else "test_resnet"
         return self.model_validate({"model": tiny, "pretrained": False})
 
+    def blank(self) -> Self:
+        return self.model_copy(update={"pretrained": False, "weights": None})
+
     def weights_key(self) -> str:
-        if not self.pretrained:
+        if not (self.pretrained or self.weights):
             return timm.__version__
-        path = _weights(self.model)
+        if not (path := self.weights or _weights(self.model)).is_file():
+            raise UserError(f"The weights file {path} doesn't exist.")
         return f"{timm.__version__} {_hash(path, path.stat().st_ctime_ns)}"
 
     def build(self, image_size: int) -> BackboneNetwork:
         options: dict[str, Any] = {"num_classes": 0}
         if _config(self.model).fixed_input_size:
             options["img_size"] = image_size
-        if self.pretrained:
+            if timm.models.is_model_in_modules(self.model, ["vision_transformer"]):
+                options["dynamic_img_size"] = True
+        if from_hub := self.pretrained and not self.weights:
             options["pretrained_cfg_overlay"] = {"file": _weights(self.model), "custom_load": False}
-        return TimmNetwork(timm.create_model(self.model, self.pretrained, **options))
-
-
-class TimmNetwork(BackboneNetwork):
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-        for name in ("mean", "std"):
-            self.register_buffer(name, torch.tensor(model.pretrained_cfg[name]).view(3, 1, 1))
-        for module in model.modules():
-            if getattr(module, "fused_attn", False):
-                module.fused_attn = hardware.fused_attention()
-
-    def forward(self, images: Tensor) -> Features:
-        found = self.model.forward_features((images - self.mean) / self.std)
-        summary = self.model.forward_head(found, pre_logits=True)
-        if found.ndim == 3:  # [batch, class and register tokens + patches, channels]
-            side = math.isqrt(found.shape[1])
-            patches = found[:, -side * side :]
-            summary = torch.cat([summary, patches.mean(dim=1)], dim=1)
-            return Features(patches.unflatten(1, (side, side)).permute(0, 3, 1, 2), summary)
-        channels_last = getattr(self.model, "output_fmt", None) == "NHWC"
-        return Features(found.permute(0, 3, 1, 2) if channels_last else found, summary)
-
-    def blocks(self) -> list[list[nn.Parameter]]:
-        matcher = self.model.group_matcher(coarse=False)
-        layers = list(group_parameters(self.model, matcher, return_values=True).values())
-        merged = np.array_split(np.arange(len(layers)), min(len(layers), MOST_BLOCKS))
-        return [[parameter for i in block for parameter in layers[i]] for block in merged]
+        model = timm.create_model(self.model, from_hub, **options)
+        if self.weights:
+            load_checkpoint(model, self.weights)
+        if type(model) is VisionTransformer:
+            return PlainVit(model, self.tokens)
+        if self.tokens < 1:
+            raise UserError(f"{self.title} is not a plain ViT, so it can't skip tokens.")
+        return TimmNetwork(model)
 
 
 def _config(model: str) -> Any:

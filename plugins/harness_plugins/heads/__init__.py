@@ -7,6 +7,7 @@ from harness_plugins.heads.ctran_masked import MaskedCTran
 from harness_plugins.heads.dpd import IEViTDynamic
 from harness_plugins.heads.ievit import IEViT, IEViTUnequal
 from harness_plugins.heads.linear import Linear
+from harness_plugins.heads.ml_decoder import MLDecoder
 
 COMPONENTS = [
     AttentionPooling,
@@ -20,4 +21,5 @@ COMPONENTS = [
     IEViT,
     IEViTUnequal,
     Linear,
+    MLDecoder,
 ]

@@ -12,6 +12,7 @@ class AttentionPooling(Head):
 
     name = "attention"
     citation = "After Ilse, Tomczak and Welling 2018"
+    any_size = True
     space = {"dropout": Choice(0.2, 0.0, 0.5)}
 
     dropout: float = Field(0.2, ge=0, lt=1)

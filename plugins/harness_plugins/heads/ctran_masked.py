@@ -38,7 +38,7 @@ class MaskedNetwork(HeadNetwork):
 
     def forward(self, inputs: HeadInputs) -> list[Branch]:
         places = self.project(inputs.features[0].map.permute(0, 2, 3, 1).flatten(1, 2))
-        labels, scored = self.labels.expand(len(places), -1, -1), None
+        labels, scored = self.labels.expand(places.shape[0], -1, -1), None
         if inputs.targets is not None:
             revealed = self._reveal(inputs.targets)
             state = torch.lerp(*self.states, inputs.targets.nan_to_num()[:, :, None])  # type: ignore[call-overload]

@@ -52,6 +52,12 @@ class DynamicNetwork(IEViTNetwork):
         self.settings = head
         self.importance = nn.Parameter(torch.zeros(len(self.slots)))
         self.register_buffer("sides", self.slots[:, 2].clone())
+        self._arrange()
+        self.register_load_state_dict_post_hook(DynamicNetwork._arrange)
+
+    def _arrange(self, *_: object) -> None:
+        self.embed_patches.arrange(self.layout())
+        self._parents = self.parents().tolist()
 
     def relative_weights(self) -> Tensor:
         """w_i / w_avg"""
@@ -60,6 +66,7 @@ class DynamicNetwork(IEViTNetwork):
     def end_epoch(self) -> None:
         head, weights = self.settings, self.relative_weights().detach()
         self.sides.copy_(new_sides(weights, head.patch, head.k, head.max_tokens))
+        self._arrange()
 
     def pieces(self) -> Tensor:
         """How many patches each slot now has."""
@@ -78,11 +85,11 @@ class DynamicNetwork(IEViTNetwork):
         return torch.stack([top + child // across * side, left + child % across * side, side], 1)
 
     def patch_tokens(self, images: Tensor) -> Tensor:
-        parent = self.parents()
-        tokens: Tensor = self.embed_patches(images, self.layout())
-        return tokens * self.relative_weights()[parent, None] + self.positions[parent]
+        tokens: Tensor = self.embed_patches(images)
+        weights = self.relative_weights()[self._parents]
+        return tokens * weights[:, None] + self.positions[self._parents]
 
     def by_slot(self, tokens: Tensor) -> Tensor:
         """Children share their parent's read-out weights."""
-        sums = tokens.new_zeros(len(tokens), len(self.slots), tokens.shape[2])
-        return sums.index_add(1, self.parents(), tokens) / self.pieces()[:, None]
+        belongs = torch.eye(len(self.slots), device=tokens.device)[self._parents]
+        return (belongs / belongs.sum(dim=0)).T @ tokens

@@ -57,6 +57,7 @@ class IEViTNetwork(HeadNetwork):
         self.pooled = head.read_out == "pooled"
         self.register_buffer("slots", slots, persistent=False)
         self.embed_patches = PatchEmbedding(head.patch, head.width)
+        self.embed_patches.arrange(slots)
         self.embed_image = nn.Linear(shapes.features[0].channels, head.width)
         self.class_token = nn.Parameter(torch.randn(1, 1, head.width) * 0.02)
         self.positions = nn.Parameter(torch.randn(len(slots), head.width) * 0.02)
@@ -71,7 +72,7 @@ class IEViTNetwork(HeadNetwork):
         return self.slots
 
     def patch_tokens(self, images: Tensor) -> Tensor:
-        tokens: Tensor = self.embed_patches(images, self.slots)
+        tokens: Tensor = self.embed_patches(images)
         return tokens + self.positions  # equation 7
 
     def by_slot(self, tokens: Tensor) -> Tensor:
@@ -80,7 +81,7 @@ class IEViTNetwork(HeadNetwork):
     def forward(self, inputs: HeadInputs) -> Tensor:
         x_img = self.embed_image(inputs.features[0].map.amax(dim=(2, 3)))[:, None]
         patches = self.patch_tokens(inputs.images)  # [batch, N, width]
-        z = torch.cat([self.class_token.expand(len(patches), -1, -1), patches], dim=1)
+        z = torch.cat([self.class_token.expand(patches.shape[0], -1, -1), patches], dim=1)
         z = self.encoder(z, x_img)  # [batch, 1 + N + layers, width]
         first, patches, appended = z.tensor_split([1, 1 + patches.shape[1]], dim=1)
         patches = self.by_slot(patches)

@@ -10,6 +10,7 @@ class Linear(Head):
 
     name = "linear"
     reads_maps = False
+    any_size = True
     space = {"dropout": Choice(0.2, 0.0, 0.5)}
 
     dropout: float = Field(0.0, ge=0, lt=1)

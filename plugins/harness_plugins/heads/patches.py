@@ -40,21 +40,24 @@ class PatchEmbedding(nn.Module):
         super().__init__()
         self.kernel = nn.Conv2d(3, width, side, stride=side)
 
-    def forward(self, images: Tensor, layout: Tensor) -> Tensor:
+    def arrange(self, layout: Tensor) -> None:
+        """Work the layout out once, so that a forward pass doesn't branch on tensors."""
+        layout = layout.cpu()
+        places = {side: torch.where(layout[:, 2] == side)[0] for side in layout[:, 2].tolist()}
+        self._cells = {side: (layout[at, :2] // side).T.tolist() for side, at in places.items()}
+        self._order = torch.cat(list(places.values())).argsort().tolist()
+
+    def forward(self, images: Tensor) -> Tensor:
         """[batch, patches, width], in the layout's order."""
-        pixels = images.permute(0, 2, 3, 1)
-        tokens, places = [], []
-        for side in layout[:, 2].unique().tolist():
-            [chosen] = torch.where(layout[:, 2] == side)
-            rows, columns = (layout[chosen, :2] // side).T
+        pixels, tokens = images.permute(0, 2, 3, 1), []
+        for side, (rows, columns) in self._cells.items():
             tiled = pixels.unflatten(2, (-1, side)).unflatten(1, (-1, side)).transpose(2, 3)
             patches = tiled[:, rows, columns].flatten(2) * 2 - 1
             shrink = self.kernel.kernel_size[0] // side
-            kernel = functional.avg_pool2d(self.kernel.weight, shrink, divisor_override=1)
+            kernel = functional.avg_pool2d(self.kernel.weight, shrink) * shrink**2
             weight = kernel.permute(0, 2, 3, 1).flatten(1)
             tokens.append(functional.linear(patches, weight, self.kernel.bias))
-            places.append(chosen)
-        return torch.cat(tokens, dim=1)[:, torch.cat(places).argsort()]
+        return torch.cat(tokens, dim=1)[:, self._order]
 
 
 def draw_layout(image: Image, layout: Tensor) -> Image:

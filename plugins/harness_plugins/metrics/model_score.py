@@ -11,6 +11,7 @@ class ModelScore(Metric):
     name = "model-score"
     citation = MURED
     tasks = ("multi-label",)
+    example_labels = ("NORMAL",)
 
     screening: str = "NORMAL"
 

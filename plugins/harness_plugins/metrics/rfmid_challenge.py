@@ -18,6 +18,7 @@ class RfmidChallenge(Metric):
     name = "rfmid-challenge"
     citation = "Pachade and others 2021"
     tasks = ("multi-label",)
+    example_labels = (SCREENING, "DR", FIRST_RARE)
 
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         labels = outcomes.task.labels

@@ -1,0 +1,120 @@
+"""A record of the data behind a result, so that reviewing it needs no data folder."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from harness.data.audit import Audit
+from harness.data.prepare import Data
+from harness.errors import UserError
+from harness.evaluation.predictions import read_predictions
+from harness.evaluation.scoring import Scorer
+from harness.interfaces.metric import Metric
+from harness.interfaces.task import Array, Task
+from harness.registry import build
+from harness.results import Scores
+from harness.stores.files import atomic
+from harness.stores.keys import key_of
+from harness.workspace import Workspace
+
+
+class Case(BaseModel):
+    id: str
+    path: Path
+    digest: str
+    part: str
+    group: int
+    source: str
+    metadata: dict[str, str]
+    targets: list[float | None]
+
+
+class Cases(BaseModel):
+    """Every image that was used. It stays in the work directory, since it names patients' files."""
+
+    fingerprint: str
+    task: Task
+    metrics: list[dict[str, Any]]
+    score: str
+    audit: Audit
+    cases: list[Case]
+
+    @classmethod
+    def of(cls, data: Data, audit: Audit, scorer: Scorer) -> Self:
+        cases = [
+            Case(
+                id=example.id,
+                path=data.paths[row],
+                digest=data.digests[row],
+                part=data.parts[row],
+                group=data.groups[row],
+                source=example.source,
+                metadata=dict(example.metadata),
+                targets=[None if np.isnan(target) else target for target in example.targets],
+            )
+            for row, example in enumerate(data.examples)
+            if not data.dropped[row]
+        ]
+        return cls(
+            fingerprint=data.fingerprint,
+            task=data.task,
+            metrics=[metric.spec() for metric in scorer.metrics],
+            score=scorer.primary,
+            audit=audit,
+            cases=cases,
+        )
+
+    @classmethod
+    def load(cls, workspace: Workspace, key: str) -> Self:
+        try:
+            return cls.model_validate_json(workspace.cases(key).read_bytes())
+        except FileNotFoundError:
+            raise UserError(
+                f"This needs the work directory in which the model was trained, and that is not "
+                f"{workspace.root}. Pass it with --workdir."
+            ) from None
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(self.fingerprint, self.metrics, self.score)
+
+    def saved(self, workspace: Workspace) -> Self:
+        with atomic(workspace.cases(self.key)) as path:
+            path.write_text(self.model_dump_json(), encoding="utf-8")
+        return self
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.task, tuple(build(Metric, spec) for spec in self.metrics), self.score)
+
+    def part(self, name: str) -> list[Case]:
+        return [case for case in self.cases if case.part == name]
+
+    def read(self, path: Path, part: str = "test") -> Array:
+        return read_predictions(path, [case.id for case in self.part(part)], self.task)
+
+    def judge(self, workspace: Workspace, probabilities: Array) -> Scores:
+        """Score predictions for the test part, and count that it was done."""
+        test = self.part("test")
+        groups, sources = np.array([c.group for c in test]), np.array([c.source for c in test])
+        self.count_scoring(workspace, probabilities)
+        return self.scorer.report(targets_of(test), probabilities, groups, sources)
+
+    def count_scoring(self, workspace: Workspace, probabilities: Array) -> None:
+        """The same predictions count once, however often they are scored."""
+        (folder := self._tally(workspace)).mkdir(parents=True, exist_ok=True)
+        (folder / key_of(probabilities.astype(np.float32).tolist())).touch()
+
+    def scorings(self, workspace: Workspace) -> int:
+        return len(list(self._tally(workspace).glob("*")))
+
+    def _tally(self, workspace: Workspace) -> Path:
+        return workspace.scorings / key_of(sorted(case.digest for case in self.part("test")))
+
+
+def targets_of(cases: Sequence[Case]) -> Array:
+    return np.array([case.targets for case in cases], dtype=np.float32)

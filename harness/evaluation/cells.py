@@ -1,0 +1,13 @@
+"""Keeping ids and label names from being run as formulas when a spreadsheet opens our tables."""
+
+import re
+
+FORMULA = r"(?='*[=+\-@\t\r])"
+
+
+def as_text(cell: str) -> str:
+    return re.sub(f"^{FORMULA}", "'", cell)
+
+
+def from_text(cell: str) -> str:
+    return re.sub(f"^'{FORMULA}", "", cell)

@@ -1,0 +1,1 @@
+"""Judging finished results: the leaderboard, comparisons and the report."""

@@ -1,0 +1,168 @@
+"""One self-contained HTML page about a benchmark's results and one of its models."""
+
+import base64
+from collections.abc import Sequence
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from PIL import Image
+
+from harness.data.images import UnreadableImageError, read_image
+from harness.errors import UserError, unknown
+from harness.evaluation.cases import Case, Cases, targets_of
+from harness.evaluation.outcomes import Outcomes
+from harness.evaluation.plots import plain_text, plots
+from harness.interfaces.task import Array
+from harness.results import Report, Row
+from harness.review import charts
+from harness.review.history import History
+from harness.review.sheet import Sheet, figure, number, sheets
+from harness.tracking.store import Tracker
+
+MOST_RANKED = 40
+WORST_ERRORS = 12
+MOST_VALUES = 20
+"""A column with more is split into quartiles if it holds numbers, and refused otherwise."""
+THUMBNAIL = 256
+
+
+def render(
+    board: Report, tracker: Tracker, run: str | None, by: Sequence[str], patient_data: bool
+) -> str:
+    scored = [row for row in board.rows if row.test and row.run_id.startswith(run or "")]
+    if not scored:
+        what = f"no run {run}" if run else "no result"
+        raise UserError(f"{board.benchmark} has {what} with a test score in this work directory.")
+    row, workspace = scored[0], tracker.workspace
+    cases = Cases.load(workspace, row.cases)
+    if row.protocol == "published" or not row.predictions:
+        raise UserError("A report needs a held-out result whose predictions are in --workdir.")
+    test, probabilities = cases.part("test"), cases.read(workspace.predictions(row.run_id))
+    outcomes = cases.scorer.outcomes(targets_of(test), probabilities)
+    rivals = [r for r in board.rows if r.test and (r.league, r.fold) == (row.league, row.fold)]
+    columns = dict.fromkeys([*(["source"] if row.per_source else []), *by])
+    with plain_text():
+        context = {
+            "benchmark": board.benchmark,
+            "row": row,
+            "sheets": sheets(board),
+            "ranking": _inline(charts.ranking(rivals[:MOST_RANKED])),
+            "scorings": cases.scorings(workspace),
+            "figures": Sheet("", ["", "test (95%)"], [[n, figure(row, n)] for n in row.test], []),
+            "labels": _per_label(row, outcomes),
+            "plots": {name: _inline(plot) for name, plot in plots(outcomes, "")},
+            "groups": [_by_column(cases, probabilities, column) for column in columns],
+            "errors": _worst_errors(test, outcomes, patient_data),
+            "audit": _audit(cases),
+            "search": _search(tracker, rivals, row),
+        }
+    environment = Environment(
+        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
+    )
+    return environment.get_template("report.html").render(context)
+
+
+def _inline(picture: Figure | Image.Image) -> str:
+    buffer = BytesIO()
+    if isinstance(picture, Figure):
+        picture.savefig(buffer, format=(kind := "png"), dpi=110)
+    else:
+        picture.save(buffer, kind := "jpeg")
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _per_label(row: Row, outcomes: Outcomes) -> Sheet:
+    cells = [
+        [label, *map(number, figures.values()), *(f"{n[0, i]:.0f}" for n in outcomes.counts)]
+        for i, (label, figures) in enumerate(row.per_label.items())
+    ]
+    rule = "the likeliest class" if outcomes.task.exclusive else "a probability of 0.5"
+    header = ["label", "AUC", "AP", "F1", "true +", "false +", "false -", "true -"]
+    return Sheet("", header, cells, [f"F1 and the counts decide by {rule}."])
+
+
+def _by_column(cases: Cases, probabilities: Array, column: str) -> Sheet:
+    test = cases.part("test")
+    tables = [{"source": case.source} | case.metadata for case in test]
+    if column not in (known := {name for table in tables for name in table}):
+        raise unknown("metadata column", column, known)
+    values = _grouped(np.array([table.get(column) or "not given" for table in tables]), column)
+    targets, groups, cells = targets_of(test), np.array([case.group for case in test]), []
+    for value in np.unique(values):
+        rows = values == value
+        scores = cases.scorer.report(targets[rows], probabilities[rows], groups[rows], values[rows])
+        cells.append([str(value), str(rows.sum()), figure(scores, cases.score)])
+    return Sheet("", [column, "images", f"{cases.score} (95%)"], cells, [])
+
+
+def _grouped(values: Array, column: str) -> Array:
+    if len(set(values)) <= MOST_VALUES:
+        return values
+    numbers = pd.to_numeric(pd.Series(values), errors="coerce")
+    if (numbers.isna() & (values != "not given")).any():
+        raise UserError(f"{column} has more than {MOST_VALUES} values, and they aren't numbers.")
+    quartiles = pd.qcut(numbers, 4, precision=1, duplicates="drop")
+    return np.array([str(q) if isinstance(q, pd.Interval) else "not given" for q in quartiles])
+
+
+def _worst_errors(
+    test: Sequence[Case], outcomes: Outcomes, patient_data: bool
+) -> list[dict[str, Any]]:
+    wrong = np.nan_to_num(np.abs(outcomes.targets - outcomes.probabilities))
+    wrong *= outcomes.decisions != outcomes.targets
+    labels, errors = np.array(outcomes.task.labels), []
+    for row in np.argsort(-wrong.max(axis=1), kind="stable")[:WORST_ERRORS]:
+        if wrong[row].any():
+            said = outcomes.probabilities[row]
+            shown = np.flatnonzero((outcomes.targets[row] == 1) | outcomes.decisions[row])
+            errors.append(
+                {
+                    "name": test[row].id if patient_data else "",
+                    "picture": _thumbnail(test[row]) if patient_data else "",
+                    "true": ", ".join(labels[outcomes.targets[row] == 1]) or "none",
+                    "said": ", ".join(f"{labels[i]} {said[i]:.2f}" for i in shown),
+                }
+            )
+    return errors
+
+
+def _thumbnail(case: Case) -> str:
+    try:
+        picture = Image.fromarray(read_image(case.path, THUMBNAIL))
+    except UnreadableImageError as error:
+        raise UserError(f"{error} --patient-data needs the data where it was.") from None
+    picture.thumbnail((THUMBNAIL, THUMBNAIL))
+    return _inline(picture)
+
+
+def _audit(cases: Cases) -> list[Sheet]:
+    found = cases.audit
+    counts = {"all images": found.counts} | found.sources
+    cells = [
+        [name, *map(str, parts.values())]
+        for name, parts in [*counts.items(), *found.labels.items()]
+    ]
+    findings = [[what, str(len(items))] for what, items in found.findings().items()]
+    return [
+        Sheet("", ["finding", "count"], findings, []),
+        Sheet("", ["", *found.counts], cells, []),
+    ]
+
+
+def _search(tracker: Tracker, rivals: Sequence[Row], row: Row) -> dict[str, str] | None:
+    """The model's own search, or else the best one's."""
+    if not (searched := [one for one in (row, *rivals) if one.search_id]):
+        return None
+    history = History.of(tracker.trials(searched[0].search_id), row.score)
+    if history.trials.empty:
+        return None
+    shares = history.importance()
+    return {
+        "name": searched[0].label,
+        "history": _inline(charts.search_history(history, row.score)),
+        "importance": _inline(charts.importance(shares)) if shares else "",
+    }

@@ -1,0 +1,178 @@
+"""A league's rows as cells of text, for the terminal, the report and other documents."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from harness.evaluation.cells import as_text
+from harness.results import Report, Row, Scores
+from harness.terminal import duration
+
+Format = Literal["markdown", "csv", "latex"]
+LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+class Sheet(NamedTuple):
+    title: str
+    header: list[str]
+    cells: list[list[str]]
+    notes: list[str]
+
+    def trimmed(self) -> "Sheet":
+        """Without the columns that are empty."""
+        kept = [i for i in range(len(self.header)) if i == 0 or any(row[i] for row in self.cells)]
+        cells = [[row[i] for i in kept] for row in self.cells]
+        return self._replace(header=[self.header[i] for i in kept], cells=cells)
+
+
+def number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}"
+
+
+def estimate(value: float | None, interval: tuple[float, float] | None) -> str:
+    if interval is None:
+        return number(value)
+    return (
+        f"{number(value)} ({interval[0]:.3f}{' to ' if interval[0] < 0 else '-'}{interval[1]:.3f})"
+    )
+
+
+def figure(found: Scores, name: str) -> str:
+    return estimate(found.test.get(name), found.interval.get(name))
+
+
+def sheets(report: Report) -> list[Sheet]:
+    """One for each league, then one for the means. Single folds show only if they failed."""
+    shown = (row for row in report.rows if not row.fold or row.status == "failed")
+    found = [
+        _league(report.benchmark, list(rows)) for _, rows in groupby(shown, lambda r: r.league)
+    ]
+    spreads = [spread for spread in report.over_seeds if spread.score in spread.mean]
+    cells = [
+        [
+            s.name,
+            str(len(s.seeds)),
+            str(s.folds or ""),
+            "folds" if s.folds and s.part == "test" else s.part,
+            f"{s.mean[s.score]:.3f} ± {s.std[s.score]:.3f}",
+        ]
+        for s in spreads
+    ]
+    if cells:
+        header = [spreads[0].score, "seeds", "folds", "scored on", "mean ± standard deviation"]
+        found.append(Sheet("Over seeds and folds", header, cells, []).trimmed())
+    return found
+
+
+def _league(benchmark: str, rows: Sequence[Row]) -> Sheet:
+    first, score = rows[0], rows[0].score
+    ranked = any(row.from_leader for row in rows)
+    footnotes: dict[str, int] = {}
+    cells = []
+    for row in rows:
+        notes = [*row.changes, *([f"failed: {row.error}"] if row.error else [])]
+        notes += [_beside_published(row)] if row.published and score not in row.published else []
+        marks = "".join(f" [{footnotes.setdefault(note, len(footnotes) + 1)}]" for note in notes)
+        validation = number(row.validation.get(score)) if row.validation else row.status
+        cells.append(
+            [
+                row.label + marks,
+                "" if ranked else validation,
+                figure(row, score) if row.test else f"valid. {validation}" * ranked,
+                _gap(row),
+                number(row.published[score]) if score in row.published else "",
+                duration(row.seconds).replace(" min", "m").replace(" ", "") * bool(row.validation),
+                f"{row.parameters / 1e6:.{int(row.parameters < 1e7)}f}M" * bool(row.parameters),
+                row.fidelity,
+            ]
+        )
+    header = [score, "valid.", "test (95%)", "vs leader", "paper", "time", "size", "fidel."]
+    notes = [f"[{mark}] {note}" for note, mark in footnotes.items()]
+    notes += ["= marks a tie with the leader: chance can explain the gap."] * ranked
+    if first.protocol == "published":
+        notes.append("These figures are inflated by the papers' protocol, and rank with no others.")
+    notes += [f"Note: {note}." for note in first.notes]
+    title = f"{benchmark} v{first.version}, {first.protocol} protocol, data {first.fingerprint[:8]}"
+    return Sheet(title, header, cells, notes).trimmed()
+
+
+def _gap(row: Row) -> str:
+    if not (gap := row.from_leader):
+        return ""
+    text = f"{gap.value:+.3f}±{gap.interval[1] - gap.value:.3f}".replace("0.", ".")
+    return "= " * gap.tie + text
+
+
+def _beside_published(row: Row) -> str:
+    pairs = (
+        f"{name} {number(row.test.get(name)) if row.test else '-'} (paper {value:.3f})"
+        for name, value in row.published.items()
+    )
+    return f"{row.name}: {', '.join(pairs)}"
+
+
+def document(report: Report, format: Format) -> str:
+    if format == "csv":
+        return _csv(report)
+    return "\n".join(map(_markdown if format == "markdown" else _latex, sheets(report)))
+
+
+def markdown_text(cell: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", " ".join(cell.split()))
+
+
+def _markdown(sheet: Sheet) -> str:
+    text = markdown_text
+    lines = [f"| {' | '.join(map(text, row))} |" for row in (sheet.header, *sheet.cells)]
+    lines.insert(1, "| --- |" + " ---: |" * (len(sheet.header) - 1))
+    return "\n\n".join([text(sheet.title), "\n".join(lines), *map(text, sheet.notes)]) + "\n"
+
+
+def _latex(sheet: Sheet) -> str:
+    def text(cell: str) -> str:
+        return "".join(LATEX.get(character, character) for character in " ".join(cell.split()))
+
+    header, *body = (" & ".join(map(text, row)) + r" \\" for row in (sheet.header, *sheet.cells))
+    lines = [r"\begin{table}", rf"\caption{{{text(sheet.title)}}}"]
+    lines += [
+        rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
+        r"\hline",
+        header,
+        r"\hline",
+    ]
+    lines += [*body, r"\hline", r"\end{tabular}"]
+    lines += [rf"\par {text(note)}" for note in sheet.notes]
+    return "\n".join([*lines, r"\end{table}", ""])
+
+
+def _csv(report: Report) -> str:
+    """Plain numbers in full, with every fold."""
+    plain = "name", "run_id", "protocol", "version", "fingerprint", "seed", "fidelity", "score"
+    header = [*plain, "fold", "validation", "test", "low", "high", "published", "seconds"]
+    header += ["parameters", "difference", "difference_low", "difference_high", "p_value", "tie"]
+    writer = csv.writer(out := io.StringIO(), lineterminator="\n")
+    writer.writerow([*header, "changes"])
+    for row in report.rows:
+        score, gap = row.score, row.from_leader
+        values = [*(getattr(row, name) for name in plain), row.fold and row.fold[0]]
+        values += [row.validation.get(score), row.test.get(score)]
+        values += [*(row.interval.get(score) or (None, None)), row.published.get(score)]
+        values += [row.seconds, row.parameters]
+        values += [gap.value, *gap.interval, gap.p_value, gap.tie] if gap else [None] * 5
+        values.append("; ".join(row.changes))
+        writer.writerow(as_text(value) if isinstance(value, str) else value for value in values)
+    return out.getvalue()

@@ -1,0 +1,75 @@
+"""Choosing among trials without choosing noise.
+
+A validation part is small, so the best score among many trials is mostly luck. Each choice
+therefore has a favourite, known beforehand to be good, which only a clear lead displaces.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from harness.search.journal import Journal, Trial
+
+MOST_MEMBERS = 6
+
+
+def champion(trials: Sequence[Trial]) -> Trial:
+    """The first trial, unless another leads it by more than the luckiest of so many would."""
+    favourite, *others = trials
+    errors = math.sqrt(2 * math.log(len(others) + 1))
+
+    def lead(trial: Trial) -> float:
+        differences = np.subtract(trial.last.resampled, favourite.last.resampled)
+        return trial.score - favourite.score - errors * float(np.std(differences))
+
+    return max(trials, key=lead)
+
+
+def best_heads(journal: Journal) -> list[Trial]:
+    """The champion among the whole heads on each backbone, and their own champion first."""
+    by_backbone: dict[str, list[Trial]] = {}
+    for trial in journal.found("heads"):
+        if trial.job.recipe and trial.last.state == "finished":
+            by_backbone.setdefault(repr(trial.job.recipe.backbone), []).append(trial)
+    if not (champions := [champion(trials) for trials in by_backbone.values()]):
+        return []
+    first = champion(champions)
+    return [first, *sorted((t for t in champions if t is not first), key=lambda t: -t.score)]
+
+
+def members(journal: Journal) -> list[Trial]:
+    """What ensembles are made of: the fine-tunings, each backbone's head, and the top head."""
+    tunings, heads = (
+        sorted(journal.found(stage), key=lambda trial: -trial.score)
+        for stage in ("fine-tuning", "heads")
+    )
+    chosen = [*tunings[: MOST_MEMBERS - 1], *best_heads(journal), *heads[:1]]
+    distinct = {trial.last.fit: trial for trial in chosen}
+    if len(distinct) < 2:
+        distinct |= {trial.last.fit: trial for trial in heads[:2]}
+    return list(distinct.values())[:MOST_MEMBERS]
+
+
+def top(journal: Journal) -> Trial | None:
+    """The best score of the last stage. With no favourite, every value of --vary fares alike."""
+    found = journal.found("ensemble") or journal.found("heads") + journal.found("fine-tuning")
+    return max(found, key=lambda trial: trial.score, default=None)
+
+
+def winner(journal: Journal) -> Trial | None:
+    """The favourite is the first ensemble of today's members, or else the first member."""
+    current = members(journal)
+    fits = {trial.last.fit for trial in current}
+    ensembles = [t for t in journal.found("ensemble") if fits >= set(t.members)]
+    latest = [trial for trial in ensembles if trial.study == ensembles[-1].study]
+    if current and not any(current[0].last.fit in trial.members for trial in latest):
+        latest = []  # they are from before a larger budget found a better member
+    return champion([*latest, *current]) if current else None
+
+
+def final_members(journal: Journal, trial: Trial) -> list[str]:
+    """A trial's members, with each one's last fit in its place if that finished."""
+    finished = [t for t in journal.found("last fit") if t.last.state == "finished"]
+    last_fits = {t.job.members[0]: t.members[0] for t in finished}
+    return [last_fits.get(member, member) for member in trial.members]

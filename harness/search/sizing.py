@@ -1,0 +1,63 @@
+"""Cutting a recipe to the time that it may take on this machine."""
+
+import math
+import time
+from collections.abc import Collection
+
+from harness.config.recipe import Recipe
+from harness.data.split import PARTS
+from harness.training.costs import TrainingCost
+from harness.training.trainer import Trainer
+
+SCALES = (2, 1.75, 1.5, 1.25)
+"""The larger image sizes that a fine-tuning takes if all its epochs still fit."""
+GROWTH = 2.3
+"""Cost grows with this power of the size: 2 for the pixels, and the rest for attention."""
+FEWEST_EPOCHS = 3
+"""If fewer fit, half as many blocks train."""
+SPARE = 0.05
+"""The share of the time that is left for checkpoints and a machine's changing speed."""
+
+
+def scaled(cost: float, size: int, measured_at: int) -> float:
+    return cost * math.pow(size / measured_at, GROWTH)
+
+
+def affordable(
+    trainer: Trainer, recipe: Recipe, seconds: float, adjustable: Collection[str]
+) -> Recipe:
+    """The recipe that fills these seconds, or as much of them as its epochs can use."""
+    deadline = time.monotonic() + (1 - SPARE) * seconds
+    cost = TrainingCost(trainer, recipe)
+    if "image_size" in adjustable and cost.size_step:
+        whole = cost.training(recipe.epochs) + _predicting(trainer, recipe, cost)
+        sizes = (cost.size_step * round(s * recipe.image_size / cost.size_step) for s in SCALES)
+        left = deadline - time.monotonic()
+        if size := next((s for s in sizes if scaled(whole, s, recipe.image_size) <= left), None):
+            recipe = recipe.but(image_size=size)
+            feed = trainer.feed(recipe)
+            for part in PARTS:  # now, since decoding is in no estimate
+                feed.prepare(feed.schedule(0).part(part))
+            cost = TrainingCost(trainer, recipe)
+
+    def for_epochs() -> float:
+        return deadline - time.monotonic() - _predicting(trainer, recipe, cost)
+
+    if "unfreeze" in adjustable and cost.training(min(FEWEST_EPOCHS, recipe.epochs)) > for_epochs():
+        recipe = recipe.but(unfreeze=recipe.unfreeze / 2)
+        cost = TrainingCost(trainer, recipe)
+    if "epochs" not in adjustable:
+        return recipe
+    left = for_epochs()
+    epochs = next((n for n in range(1, recipe.epochs) if cost.training(n) >= left), recipe.epochs)
+    share = min(1, max(0.05, math.floor(50 * left / cost.training(epochs)) / 50))
+    return recipe.but(epochs=epochs, epoch_share=share)
+
+
+def _predicting(trainer: Trainer, recipe: Recipe, cost: TrainingCost) -> float:
+    """A last fit validates nothing, and its test predictions have their time already."""
+    if recipe.with_validation:
+        return 0
+    validation, test = len(trainer.corpus.validation), len(trainer.corpus.test)
+    checks = (recipe.epochs - 1) // recipe.validate_every
+    return cost.predicting(checks * validation + (1 + recipe.flip_at_test) * (validation + test))

@@ -1,0 +1,9 @@
+"""The conformance checks that every built-in component passes.
+
+def test_it_conforms():
+    harness.testing.assert_conforms(MyHead)
+"""
+
+from harness.testing.runner import Checked, Finding, assert_conforms, check
+
+__all__ = ["Checked", "Finding", "assert_conforms", "check"]

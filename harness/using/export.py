@@ -1,0 +1,89 @@
+"""A folder that works without the work directory: safetensors, MLflow, ONNX and a model card."""
+
+import logging
+import shutil
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from mlflow import pyfunc
+
+from harness.errors import UserError, cause
+from harness.review.sheet import estimate, markdown_text
+from harness.stores.files import writing
+from harness.stores.manifest import weights_path
+from harness.terminal import say
+from harness.using.predict import thresholds_of
+from harness.using.saved import SavedMember, SavedModel
+from harness.using.thresholds import Rule
+
+TOLERANCE = 1e-3
+"""How far an ONNX probability may be from PyTorch's in fp32."""
+REQUIRED = ("fundus-harness", "torch", "timm")
+
+
+def export(model: SavedModel, out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} exists already. Pass another --out.")
+    with writing(out) as folder:
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        pyfunc.save_model(
+            str(folder),
+            loader_module="harness.using.pyfunc",
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIRED],
+        )
+        for file in (model.folder / "manifest.json", *model.folder.glob("*.safetensors")):
+            shutil.copyfile(file, folder / file.name)
+        gaps = []
+        for number, member in enumerate(model.members):
+            say(f"Writing ONNX for {member.recipe.title}")
+            gaps.append(_onnx(member, weights_path(folder, number).with_suffix(".onnx")))
+        (folder / "README.md").write_text(_card(model, gaps), encoding="utf-8")
+
+
+def _onnx(member: SavedMember, path: Path) -> float:
+    """Returns how far its probabilities are from PyTorch's, on a batch of another size."""
+    size, rng = member.recipe.image_size, np.random.default_rng(0)
+    trial, check = (rng.random((count, 3, size, size), dtype=np.float32) for count in (2, 3))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        expected = member.cpu()(torch.from_numpy(check)).numpy()
+        try:
+            torch.onnx.export(
+                member,
+                (torch.from_numpy(trial),),
+                path,
+                input_names=["images"],
+                output_names=["probabilities"],
+                dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                external_data=False,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            why = cause(error.__cause__ or error).partition("\n")[0]
+            raise UserError(f"{member.recipe.title} can't be written as ONNX. {why}") from None
+    [found] = onnxruntime.InferenceSession(path).run(None, {"images": check})
+    if not (gap := float(np.abs(found - expected).max())) <= TOLERANCE:
+        raise UserError(f"The ONNX of {member.recipe.title} is {gap:.2g} from PyTorch.")
+    return gap
+
+
+def _card(model: SavedModel, gaps: list[float]) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, ""),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["text"] = lambda value: markdown_text(str(value))
+    return environment.get_template("card.md").render(
+        manifest=model.manifest,
+        row=model.manifest.result,
+        members=zip(model.recipes, gaps, strict=True),
+        thresholds=thresholds_of(model, Rule.parse("f1")),
+        estimate=estimate,
+    )

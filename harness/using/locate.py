@@ -1,0 +1,35 @@
+"""Finding the folder of the model that a user names."""
+
+import re
+from pathlib import Path
+
+from harness.errors import UserError, some
+from harness.stores.files import atomic
+from harness.tracking.address import team_uri
+from harness.workspace import Workspace
+
+
+def model_folder(run: str | Path, workdir: Path) -> Path:
+    """`run` is an exported folder, or a run's id. The start of a local one will do."""
+    if Path(run).is_dir():
+        return Path(run)
+    if not re.fullmatch("[0-9a-f]{6,32}", name := str(run)):
+        raise UserError(f"{name} is neither a folder nor a run id. `harness leaderboard` has ids.")
+    workspace = Workspace.open(workdir)
+    folders = (workspace.run_files(path.name) for path in workspace.artifacts.glob(f"{name}*"))
+    found = [folder / "model" for folder in folders if (folder / "model").is_dir()]
+    if len(found) > 1:
+        raise UserError(f"Several runs start with {name}: {some([f.parts[-3] for f in found])}.")
+    if found:
+        return found[0]
+    if not team_uri():
+        raise UserError(
+            f"{workspace.root} has no model of run {name}. Results have models, trials don't: "
+            "`harness leaderboard BENCHMARK --json` lists their ids."
+        )
+    if not (folder := workspace.cache("models") / name).is_dir():
+        from harness.tracking.store import connection
+
+        with connection(workspace) as client, atomic(folder) as scratch:
+            Path(client.download_artifacts(name, "model", str(scratch.parent))).rename(scratch)
+    return folder

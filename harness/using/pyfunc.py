@@ -1,0 +1,32 @@
+"""What `mlflow.pyfunc.load_model` calls to open an exported folder."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.errors import UserError
+from harness.using.predict import predict
+from harness.using.saved import SavedModel
+from harness.using.thresholds import Rule
+
+
+class Loaded:
+    def __init__(self, folder: Path) -> None:
+        self.model = SavedModel(folder)
+
+    def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
+        """A row for each image path, given as a list or as a table of one column."""
+        paths = [Path(path) for path in np.ravel(model_input)]
+        found = predict(self.model, paths, Rule.parse("f1"))
+        if found.unreadable:  # a caller would pair the remaining rows with the wrong images
+            raise UserError("\n".join(found.unreadable.values()))
+        if any(path.is_dir() for path in paths):
+            return found.table
+        place = {path: row for row, path in enumerate(dict.fromkeys(paths))}
+        return found.table.iloc[[place[path] for path in paths]]
+
+
+def _load_pyfunc(path: str) -> Loaded:
+    return Loaded(Path(path))

@@ -1,0 +1,30 @@
+"""What stacking and boosting share: a weighted sum of the members' logits, and its loss."""
+
+import numpy as np
+from scipy.special import expit, log_expit, log_softmax, logit, softmax
+
+from harness.interfaces.ensembler import Ensembler, State, Validation
+from harness.interfaces.task import Array
+
+SUREST = 1e-6
+
+
+def as_logits(predictions: Array, exclusive: bool) -> Array:
+    bounded = predictions.astype(np.float64).clip(SUREST, 1 - SUREST)
+    return np.asarray(np.log(bounded) if exclusive else logit(bounded))
+
+
+def log_loss(validation: Validation, logits: Array) -> float:
+    """Summed over the known targets."""
+    targets = validation.targets
+    if validation.task.exclusive:
+        return -float(np.nansum(targets * log_softmax(logits, axis=1)))
+    return -float(np.nansum(targets * log_expit(logits) + (1 - targets) * log_expit(-logits)))
+
+
+class LogitSum(Ensembler):
+    """Its state has one weight for each member, shared by all labels: rare ones are too few."""
+
+    def combine(self, predictions: Array, state: State) -> Array:
+        logits = np.tensordot(state["weights"], as_logits(predictions, state["exclusive"]), axes=1)
+        return np.asarray(softmax(logits, axis=1) if state["exclusive"] else expit(logits))
