@@ -3,8 +3,9 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from shutil import copytree
+from shutil import copytree, which
 
 import numpy as np
 import pytest
@@ -23,6 +24,15 @@ registry().register(toys, "toys")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 TINY = {"name": "timm", "model": "test_resnet", "pretrained": False}
+
+
+ISOLATE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+
+
+@cache
+def isolation():
+    works = which("unshare") and subprocess.run([*ISOLATE, "true"]).returncode == 0
+    return ISOLATE if works else []
 
 
 def recipe(**changes):

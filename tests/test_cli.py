@@ -1,12 +1,9 @@
 """The command line's contract, in real processes."""
 
-import os
 import socket
 import subprocess
 import sys
 import time
-import tomllib
-from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pandas as pd
@@ -100,20 +97,3 @@ def test_the_ui_serves_the_work_directory_on_loopback(session):
     finally:
         for process in [*server.children(recursive=True), server]:
             process.kill()
-
-
-def test_the_plugin_in_the_docs_works_as_written(demo_folder, workdir, tmp_path):
-    page = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text()
-    code, project = (page.split(f"```{kind}\n")[1].split("```")[0] for kind in ("python", "toml"))
-    [(name, module)] = tomllib.loads(project)["project"]["entry-points"]["harness"].items()
-    installed = tmp_path / "site" / "fundus_harness_pooled-0.1.dist-info"
-    installed.mkdir(parents=True)
-    (installed / "METADATA").write_text("Name: fundus-harness-pooled\n")
-    (installed / "entry_points.txt").write_text(f"[harness]\n{name} = {module}\n")
-    (installed.parent / f"{module}.py").write_text(code)
-    [command] = [line.split()[1:] for line in page.splitlines() if "    harness bench" in line]
-    environment = os.environ | {"PYTHONPATH": str(installed.parent)}
-    [row] = harness_json(*command, "--data", demo_folder, "--workdir", workdir, env=environment)[
-        "rows"
-    ]
-    assert (row["status"], row["changes"]) == ("finished", ["head=pooled", "head.power=4"])

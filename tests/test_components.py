@@ -5,14 +5,16 @@ import pytest
 import timm
 import torch
 from safetensors.torch import save_file
+from torchvision.ops import sigmoid_focal_loss
 
 from harness.errors import MissingWeightsError, UserError
 from harness.interfaces.ensembler import Validation
 from harness.interfaces.task import Task
 from harness.training.backbones import build_backbone
 from harness_plugins.backbones import Timm, timm_models
-from harness_plugins.ensemblers import Average, Greedy, Weighted
-from harness_plugins.losses import CrossEntropy
+from harness_plugins.backbones.tokens import choose_patches
+from harness_plugins.ensemblers import Average, Bagging, Boosting, Greedy, Stacking, Weighted
+from harness_plugins.losses import Asymmetric, CrossEntropy, Focal, Ordinal
 from harness_plugins.preprocessors import Clahe, Crop, Denoise, Resize
 
 
@@ -84,3 +86,40 @@ def test_ensemblers():
 def test_an_image_size_that_a_backbone_cannot_take_is_named():
     with pytest.raises(UserError, match=r"test_vit.*image_size of 40.*divisible"):
         build_backbone(Timm(model="test_vit", pretrained=False), 40)
+
+
+@pytest.mark.parametrize("ensembler", [Bagging(), Boosting(), Stacking()], ids=lambda e: e.name)
+@pytest.mark.parametrize("kind", ["multi-label", "multi-class"])
+def test_fitted_ensemblers_find_the_member_that_knows(ensembler, kind):
+    rng = np.random.default_rng(0)
+    truth, noise = rng.dirichlet([0.3] * 3, (2, 600))
+    targets = rng.multinomial(1, truth).astype(float)
+    validation = Validation(Task(kind, tuple("abc")), np.stack([noise, truth]), targets, None)
+    assert ensembler.fit(validation)["weights"] == pytest.approx([0, 1], abs=0.15)
+
+
+def test_losses_follow_their_formulas():
+    logits, task = torch.randn(50, 3) * 3, Task("multi-label", tuple("abc"))
+    y, p = (torch.rand(50, 3) < 0.3).float(), logits.sigmoid()
+    expected = sigmoid_focal_loss(logits, y, alpha=-1)
+    assert torch.allclose(Focal().terms(logits, y, task), expected, atol=1e-5)
+    shifted = (p - 0.05).relu()
+    expected = -torch.where(y == 1, p.log(), shifted**4 * (1 - shifted).log())
+    assert torch.allclose(Asymmetric().terms(logits, y, task), expected, atol=1e-5)
+
+    task, logits = Task("ordinal", tuple("abc")), torch.tensor([[0.45, 0.15, 0.4]]).log()
+    terms = Ordinal().terms(logits, torch.tensor([[0.0, 0, 1]]), task)
+    assert terms.mean().item() == pytest.approx(-np.log(0.55) - np.log(0.4))
+    assert Ordinal().probabilities(logits, task).argmax() == 1
+
+
+def test_a_vit_skips_the_border_first_and_is_timms_when_it_skips_nothing():
+    images = torch.rand(2, 3, 64, 64) / 2 + 0.5
+    images[0, :, 16:32, 16:32] = 0
+    kept = choose_patches(images, 16, 11, at_random=False)
+    assert set(range(16)) - set(kept[0].tolist()) == {5, 0, 3, 12, 15}
+    assert all(5 not in choose_patches(images, 16, 15, at_random=True)[0] for _ in range(9))
+
+    network = Timm(model="test_vit", pretrained=False).build(64).eval()
+    expected = network.model.forward_features((images - network.mean) / network.std)[:, 1:]
+    assert torch.allclose(network(images).map.flatten(2).transpose(1, 2), expected, atol=1e-5)

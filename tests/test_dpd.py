@@ -74,7 +74,9 @@ def detailed(trainer, tmp_path):
         Image.fromarray(pixels.astype(np.uint8)).save(paths[-1])
         targets.append([directions.flat[TELLING_SLOT]])
     task, rows = Task("multi-label", ("stripes",)), np.split(np.arange(360), [300, 350])
-    corpus = Corpus(task, paths, list(map(file_key, paths)), np.float32(targets), *rows)
+    corpus = Corpus(
+        task, paths, list(map(file_key, paths)), np.float32(targets), np.arange(len(paths)), *rows
+    )
     return replace(trainer, corpus=corpus, scorer=Scorer(task, (Ranking(),), "macro_auc"))
 
 

@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 import toys
@@ -10,12 +11,12 @@ from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.errors import MissingWeightsError, UserError
 from harness.running.clock import Clock
-from harness.search import jobs, plan
+from harness.search import plan, selection, sizing
 from harness.search.candidates import find_candidates
 from harness.search.cluster import guard, share_out
 from harness.search.director import Director
 from harness.search.jobs import Job, Update
-from harness.search.journal import Journal
+from harness.search.journal import Journal, Trial
 from harness.search.timetable import Timetable
 from harness_plugins.backbones import Timm
 
@@ -63,14 +64,16 @@ def play(trainer, journal, budget, trials=None, state="finished", **options):
     clock, found = Clock(), candidates(trainer, **options)
     costs, images = {b.title: 0.02 for b in found.backbones}, {"train": 1000, "test": 500}
     made = plan.Plan(budget=budget, backbones=[0, 1], image_size=64, images=images, cost=costs)
-    time = Timetable(made, journal, clock, workers=1)
+    time = Timetable(made, journal, clock, workers=1, lanes=1, one_head=False, last_fits=True)
     director = Director(journal, found, time, share_out(1, 0, None, True), trials)
     while trial := director.next_trial([]):
         director.equip(trial.job)
         trial.seconds = trial.job.planned_seconds or trial.job.seconds or 0.3
         clock.add(trial.seconds)
         fit = f"fit {trial.number}" if trial.job.recipe else None
-        trial.last = Update(state=state, score=trial.number * 37 % 100 / 100, fit=fit)
+        score = trial.number * 37 % 100 / 100
+        noise = np.random.default_rng(trial.number).normal(score, 0.5, 64).tolist()
+        trial.last = Update(state=state, score=score, fit=fit, resampled=noise)
         journal.tell(trial)
     return clock.elapsed
 
@@ -82,8 +85,15 @@ def test_the_stages_come_in_order_and_leave_time_to_score_the_test_part(trainer,
         "heads",
         "fine-tuning",
         "ensemble",
+        "last fit",
     ]
-    assert 800 < elapsed < 900 - 500 * 0.02 * 3
+    assert 840 < elapsed < 900 - 500 * 0.02 * 3
+    chosen = selection.winner(journal)
+    last_fits = [journal.maker(fit).job.recipe for fit in selection.final_members(journal, chosen)]
+    assert [r.start_from for r in last_fits] == [
+        journal.maker(f).job.recipe for f in chosen.members
+    ]
+    assert all(recipe.with_validation for recipe in last_fits)
 
 
 def test_a_larger_limit_continues_the_search(trainer, tmp_path):
@@ -111,27 +121,56 @@ def test_a_search_goes_on_without_a_backbone_that_it_cannot_get(trainer, monkeyp
     assert "without test_vit" in capsys.readouterr().err
 
 
-def test_a_fine_tuning_takes_as_many_epochs_as_fit(trainer, monkeypatch):
-    trainer.fit(recipe(epochs=1), 0)
-    monkeypatch.setattr(jobs, "epoch_cost", lambda *_: 1000)
-    monkeypatch.setattr(jobs.hardware, "use_threads", lambda _: None)
-    job = Job(
-        stage="fine-tuning",
-        seed=0,
-        recipe=recipe(epochs=12),
-        seconds=4500,
-        planned_seconds=4500,
-        adjustable=["epochs"],
+@pytest.mark.parametrize(
+    "seconds, size, epochs, share, unfreeze",
+    [
+        (99_000, 64, 12, 1, 1),
+        (35_000, 48, 12, 1, 1),
+        (4750, 32, 5, 0.9, 1),
+        (1000, 32, 2, 0.94, 0.5),
+    ],
+)
+def test_a_fine_tuning_fills_its_time(trainer, monkeypatch, seconds, size, epochs, share, unfreeze):
+    class Cost:
+        size_step = 8
+
+        def __init__(self, _, recipe):
+            self.each = sizing.scaled(1000 * recipe.unfreeze, recipe.image_size, 32)
+
+        def training(self, epochs):
+            return epochs * self.each
+
+        def predicting(self, images):
+            return 0
+
+    monkeypatch.setattr(sizing, "TrainingCost", Cost)
+    free = ["epochs", "unfreeze", "image_size"]
+    cut = sizing.affordable(trainer, recipe(epochs=12), seconds, free)
+    assert (cut.image_size, cut.epochs, cut.epoch_share, cut.unfreeze) == (
+        size,
+        epochs,
+        share,
+        unfreeze,
     )
-    *_, last = jobs.perform(trainer, job.model_dump_json())
-    assert (last.state, last.recipe.epochs, len(last.curves)) == ("finished", 4, 4)
+
+
+def test_only_a_clear_lead_displaces_the_favourite():
+    def trial(number, lead, noise):
+        scores = np.random.default_rng(number).normal(0.8 + lead, noise, 64).tolist()
+        job, last = Job(stage="heads", seed=0), Update(score=0.8 + lead, resampled=scores)
+        return Trial(number=number, study="", number_in_study=number, job=job, last=last)
+
+    leads = np.random.default_rng(0).normal(-0.01, 0.03, 100)
+    field = [trial(0, 0, 0), *(trial(n, lead, 0.03) for n, lead in enumerate(leads, 1))]
+    assert leads.max() > 0.04 and selection.champion(field).number == 0
+    assert selection.champion([*field, trial(101, 0.02, 0.002)]).number == 101
 
 
 def test_a_search_gives_up_on_failures_and_can_be_tried_again(trainer, tmp_path):
     play(trainer, first := Journal(tmp_path / "journal", 0), None, trials=19, state="failed")
     assert len(first.trials) == 12
     play(trainer, second := Journal(tmp_path / "journal", 0), None, trials=19)
-    assert len(second.ranked("heads")) == 19
+    assert len(second.found("heads")) == 19
     assert second.counted("heads")[0].job == first.trials[0].job
 
 
@@ -145,7 +184,7 @@ def test_parameters_given_with_a_head_are_pinned_and_heads_that_refuse_them_are_
 def test_a_pinned_unfreeze_is_never_lowered(trainer, tmp_path):
     play(trainer, journal := Journal(tmp_path / "journal", 0), 900, settings={"unfreeze": 0.5})
     [tuning] = journal.counted("fine-tuning")
-    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs"])
+    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs", "image_size"])
     assert all(trial.job.recipe.frozen for trial in journal.counted("heads"))
 
 

@@ -10,7 +10,6 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +18,8 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-ISOLATE = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
-
-
-@cache
-def isolation():
-    works = shutil.which("unshare") and subprocess.run([*ISOLATE, "true"]).returncode == 0
-    return ISOLATE if works else []
+from conftest import isolation
+from harness import api
 
 
 def command(data, workdir, *options):
@@ -75,17 +69,21 @@ def test_a_search_tries_everything_and_is_done_once(demo_folder, workdir):
     assert {run.info.status for run in [parent, *trials]} == {"FINISHED"}
     assert {run.data.tags["mlflow.parentRunId"] for run in trials} == {parent.info.run_id}
     assert not [name for run in trials for name in run.data.metrics if "test" in name]
-    assert row["validation"]["model_score"] == max(
-        run.data.metrics["validation.model_score"]
-        for run in trials
-        if run.data.tags["harness.state"] != "pruned"
+    [result] = runs(workdir, "result")
+    chosen = trials[int(result.data.params["trial"])]
+    assert row["validation"]["model_score"] == pytest.approx(
+        chosen.data.metrics["validation.model_score"]
     )
+    assert "true" in [v for k, v in result.data.params.items() if k.endswith("with_validation")]
     heads = of_stage(workdir, "heads")
     assert (len(heads), len(of_stage(workdir, "fine-tuning"))) == (29, 1)
     assert Counter(run.data.tags["harness.state"] for run in heads)["pruned"] >= 3
     tried = pd.DataFrame(run.data.params for run in trials).nunique()
     varied = ["backbone.model", "head.layers", "head.k", "batch_size", "sampler", "learning_rate"]
-    assert (tried[varied] > 1).all() and tried["head"] == 11 and tried["ensembler.a"] > 1
+    assert (tried[varied] > 1).all() and tried["head"] == 12 and tried["ensembler.a"] > 1
+
+    page = api.report("demo", workdir / "report.html", workdir=workdir).read_text()
+    assert 'alt="Parameter importance"' in page
 
     again, shown = search(demo_folder, workdir, "--trials", "30")
     assert again == row and "Ray" not in shown and len(runs(workdir, "trial")) == len(trials)

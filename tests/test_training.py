@@ -15,8 +15,10 @@ from harness.errors import UserError
 from harness.training import hardware
 from harness.training.draws import Views
 from harness.training.loop import DivergedError
+from harness.training.model import Model
 from harness.training.optimiser import rate_factor
 from harness.workspace import Workspace
+from harness_plugins.ensemblers import Stacking
 
 
 def first_batch(training, count=8):
@@ -208,3 +210,50 @@ def test_the_two_flips_are_drawn_independently(trainer):
     renderer.prepare(Views.of(row))
     seen = Counter(renderer.render(Views.of(row, view)).tobytes() for view in range(1, 201))
     assert len(seen) == 4 and min(seen.values()) > 30
+
+
+VIT = {"name": "timm", "model": "test_vit", "pretrained": False, "tokens": 0.75}
+
+
+def test_early_epochs_see_smaller_images_and_fewer_patches(trainer):
+    chosen = recipe(backbone=VIT, image_size=128, epochs=3, first_scale=0.5, drop_tokens=0.5)
+    training, seen = trainer.start(chosen.but(epoch_share=0.1), 0), []
+    block = training.network.bodies[0].model.blocks[0]
+    block.register_forward_pre_hook(lambda m, x: seen.append((m.training, *x[0].shape[:2])))
+    while not training.finished:
+        training.run_epoch()
+    assert [shape[1:] for shape in seen if shape[0]] == [(10, 1 + 6), (10, 1 + 14), (10, 1 + 48)]
+    assert {shape[2] for shape in seen if not shape[0]} == {1 + 48}
+
+
+def test_the_average_is_of_the_second_halfs_epochs(trainer):
+    chosen = recipe(epochs=4, keep="last", validate_every=4, learning_rate=0.05)
+    training, ends = trainer.start(chosen, 0), []
+    while not training.finished:
+        training.run_epoch()
+        ends.append(training.network.learnt_state()["head.out.weight"])
+    fit = trainer.fit(chosen.but(keep="average"), 0)
+    assert torch.allclose(trainer.fits.weights(fit)["head.out.weight"], (ends[2] + ends[3]) / 2)
+    assert ["validation_loss" in epoch for epoch in fit.curves] == [False, False, False, True]
+
+
+def test_a_last_fit_trains_on_validation_and_keeps_the_earlier_predictions_for_it(trainer):
+    pilot, corpus = recipe(keep="last"), trainer.corpus
+    last = pilot.but(start_from=pilot, with_validation=True)
+    drawn = trainer.feed(last).schedule(0).epoch(0).draws.index
+    assert sorted(drawn) == sorted([*corpus.train, *corpus.validation])
+    for part, unchanged in ("validation", True), ("test", False):
+        before, after = (trainer.predict(trainer.fit(r, 0), part) for r in (pilot, last))
+        assert np.array_equal(before, after) == unchanged
+    with pytest.raises(UserError, match="published"):
+        replace(trainer, corpus=replace(corpus, validation=corpus.test)).start(last, 0)
+
+
+def test_an_ensembles_validation_prediction_never_sees_its_own_label(trainer):
+    fits = [trainer.fit(recipe(unfreeze=0, learning_rate=0.02), seed) for seed in range(2)]
+    before = Model.of(trainer, fits, Stacking()).predict("validation")
+    targets = trainer.corpus.targets.copy()
+    targets[trainer.corpus.validation[0]] = 1 - targets[trainer.corpus.validation[0]]
+    other = replace(trainer, corpus=replace(trainer.corpus, targets=targets))
+    after = Model.of(other, fits, Stacking()).predict("validation")
+    assert (before[0] == after[0]).all() and (before != after).any()

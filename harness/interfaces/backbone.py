@@ -20,8 +20,6 @@ class BackboneNetwork(nn.Module, ABC):
     """Set it if the network also takes smaller images, whose size is a multiple of this."""
     drop_tokens: float | None = None
     """Set it to 0 if the network can skip patches. The harness then sets the share for training."""
-    probe: nn.Module | None = None
-    """For Grad-CAM: a layer whose output is a map on the way to both the map and the summary."""
 
     @abstractmethod
     def forward(self, images: Tensor) -> Features:
@@ -30,6 +28,10 @@ class BackboneNetwork(nn.Module, ABC):
     def blocks(self) -> list[list[nn.Parameter]]:
         """The parameters from input to output, in the units that fine-tuning unfreezes."""
         return [list(self.parameters())]
+
+    def cam_layer(self) -> nn.Module | None:
+        """For Grad-CAM: a layer whose output is a map, on the way to both map and summary."""
+        return None
 
 
 class Backbone(Component):

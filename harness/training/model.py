@@ -66,7 +66,7 @@ class Model:
             )
             state = self.state if out.all() else self.ensembler.fit(rest)
             result[out] = combine(whole.predictions[:, out], self.ensembler, state)
-        return result
+        return np.asarray(result)
 
     def groups(self, part: str) -> Array:
         rows = self.trainer.views(self.members[0], part).draws.index

@@ -31,7 +31,7 @@ class Maps:
     title: str
     image: Image
     grad_cam: Array | None
-    """None if no backbone has a `probe`."""
+    """None if no backbone has a `cam_layer`."""
     shapley: Array
     """What each region adds to the label's log-odds, against that region blurred."""
 
@@ -84,11 +84,11 @@ def _maps(member: SavedMember, image: Image, column: int) -> Maps:
     blurred = cv2.GaussianBlur(image, (0, 0), size / REGIONS / 2)
     sharp, baseline = hardware.as_images(torch.from_numpy(np.stack([image, blurred]))).split(1)
     cams = [
-        LayerGradCam(log_odds, body.probe).attribute(
+        LayerGradCam(log_odds, layer).attribute(
             sharp.clone().requires_grad_(), column, relu_attributions=True
         )
         for body in member.network.bodies
-        if body.probe is not None
+        if (layer := body.cam_layer()) is not None
     ]
     enlarged = [functional.interpolate(cam, size, mode="bilinear")[0, 0] for cam in cams]
     grad_cam = torch.stack(enlarged).mean(dim=0).detach().cpu().numpy() if cams else None

@@ -19,7 +19,6 @@ MOST_BLOCKS = 14
 class TimmNetwork(BackboneNetwork):
     mean: Tensor
     std: Tensor
-    probe: nn.Module
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -46,6 +45,9 @@ class TimmNetwork(BackboneNetwork):
         layers = list(group_parameters(self.model, matcher, return_values=True).values())
         merged = np.array_split(np.arange(len(layers)), min(len(layers), MOST_BLOCKS))
         return [[parameter for i in block for parameter in layers[i]] for block in merged]
+
+    def cam_layer(self) -> nn.Module:
+        return self.probe
 
     def _summary(self, tokens: Tensor, patches: Tensor) -> Tensor:
         return torch.cat([self.model.forward_head(tokens, pre_logits=True), patches.mean(dim=1)], 1)

@@ -25,7 +25,8 @@ def choose_patches(images: Tensor, patch: int, count: int, at_random: bool) -> T
         )
         ranks = sorted(range(side**2), key=outwards.__getitem__)
         order = 1 - torch.tensor(ranks, device=images.device) / side**2
-    return torch.topk(inside + order / 2, count).indices
+    places: Tensor = torch.topk(inside + order / 2, count).indices
+    return places
 
 
 def as_map(tokens: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ class DynamicNetwork(IEViTNetwork):
         self.importance = nn.Parameter(torch.zeros(len(self.slots)))
         self.register_buffer("sides", self.slots[:, 2].clone())
         self._arrange()
-        self.register_load_state_dict_post_hook(DynamicNetwork._arrange)
+        self.register_load_state_dict_post_hook(DynamicNetwork._arrange)  # type: ignore[no-untyped-call]
 
     def _arrange(self, *_: object) -> None:
         self.embed_patches.arrange(self.layout())
