@@ -12,9 +12,9 @@ from harness.config.options import Options
 from harness.errors import MissingWeightsError, UserError
 from harness.running.clock import Clock
 from harness.search import plan, selection, sizing
-from harness.search.candidates import find_candidates
 from harness.search.cluster import guard, share_out
 from harness.search.director import Director
+from harness.search.gather import find_candidates
 from harness.search.jobs import Job, Update
 from harness.search.journal import Journal, Trial
 from harness.search.timetable import Timetable

@@ -15,9 +15,10 @@ from harness.results import Row
 from harness.running.clock import Clock
 from harness.running.publish import describe, publish, recording, result_key
 from harness.running.session import Session, choose_fidelity
-from harness.search.candidates import Candidates, find_candidates
+from harness.search.candidates import Candidates
 from harness.search.cluster import connect
 from harness.search.director import Director
+from harness.search.gather import find_candidates
 from harness.search.jobs import load_model
 from harness.search.journal import Journal
 from harness.search.logbook import Logbook, title

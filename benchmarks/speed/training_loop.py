@@ -1,0 +1,133 @@
+"""Three epochs of one recipe: a textbook PyTorch loop, a tuned one, and the harness.
+
+    python benchmarks/speed/training_loop.py FOLDER_OF_FULL_SIZE_IMAGES
+
+The recipe trains the top 8 blocks of DINOv2 ViT-S and a linear head at 224 px, with flips,
+rotation, zoom and colour changes. Labels are random, and imports are not timed.
+"""
+
+import argparse
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from torchvision import datasets
+from torchvision.transforms import v2
+
+from harness.config.recipe import Recipe
+from harness.data.corpus import Corpus
+from harness.data.folders import files_under, is_image
+from harness.evaluation.scoring import Scorer
+from harness.interfaces.task import Task
+from harness.stores.keys import file_key
+from harness.training import hardware
+from harness.training.trainer import Trainer
+from harness.workspace import Workspace
+from harness_plugins.metrics.ranking import Ranking
+
+MODEL, SIZE, BLOCKS, BATCH, EPOCHS = "vit_small_patch14_dinov2.lvd142m", 224, 8, 16, 3
+RECIPE = {
+    "backbone": MODEL,
+    "head": "linear",
+    "loss": "cross-entropy",
+    "sampler": "uniform",
+    "augmentation": "fundus",
+    "preprocess": [],
+    "unfreeze": (BLOCKS + 0.5) / 14,  # of 12 blocks, the stem and the last norm
+    "batch_size": BATCH,
+    "epochs": EPOCHS,
+    "learning_rate": 1e-4,
+    "keep": "last",
+    "validate_every": EPOCHS,
+}
+
+
+def copies(source: Path, folder: Path, count: int) -> list[Path]:
+    """In two class folders. A trailing number makes each file distinct, so each is decoded."""
+    originals, paths = list(filter(is_image, files_under(source))), []
+    for number in range(count):
+        original = originals[number % len(originals)]
+        paths.append(path := folder / str(number % 2) / f"{number}{original.suffix}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(original.read_bytes() + str(number).encode())
+    return paths
+
+
+def plain_loop(folder: Path, tuned: bool, workers: int) -> None:
+    device = hardware.device()
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    model = timm.create_model(MODEL, True, num_classes=2, img_size=SIZE).requires_grad_(False)
+    for module in (*model.blocks[-BLOCKS:], model.norm, model.head):
+        module.requires_grad_(True)
+    model.to(device, memory_format=layout)
+    steps = [v2.Resize((SIZE, SIZE)), v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]
+    steps += [v2.RandomAffine(30, scale=(0.9, 1.1)), v2.ColorJitter(0.15), v2.ToImage()]
+    steps += [v2.ToDtype(torch.float32, scale=True)]
+    steps += [v2.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])]
+    images = datasets.ImageFolder(folder, v2.Compose(steps))
+    loader = torch.utils.data.DataLoader(images, BATCH, shuffle=True, num_workers=workers)
+    training = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimiser = torch.optim.AdamW(training, 1e-4, fused=tuned)
+    for _ in range(EPOCHS):
+        for pixels, classes in loader:
+            with torch.autocast(device.type, torch.bfloat16, tuned and hardware.has_bf16()):
+                logits = model(pixels.to(device, memory_format=layout))
+                loss = torch.nn.functional.cross_entropy(logits, classes.to(device))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+    loss.item()
+
+
+def harness_loop(paths: list[Path], workdir: Path, seed: int) -> None:
+    """It also hashes the files, saves checkpoints, and validates on two images."""
+    task, rows = Task("multi-class", ("0", "1")), np.arange(len(paths))
+    targets = np.eye(2, dtype=np.float32)[rows % 2]
+    corpus = Corpus(
+        task, paths, list(map(file_key, paths)), targets, rows, rows, rows[:2], rows[:0]
+    )
+    trainer = Trainer(corpus, Scorer(task, (Ranking(),), "macro_auc"), Workspace.open(workdir))
+    trainer.fit(Recipe.parse(RECIPE), seed)
+
+
+def timed(name: str, work: Callable[[], None]) -> float:
+    started = time.monotonic()
+    work()
+    print(f"{name}: {(seconds := time.monotonic() - started):.1f} s", flush=True)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--images", type=int, default=160)
+    parser.add_argument("--workers", type=int, default=2, help="of the textbook loop's loader")
+    given = parser.parse_args()
+    import albumentations  # noqa: F401
+
+    print(f"{given.images} images, {hardware.describe()}")
+    with tempfile.TemporaryDirectory() as scratch:
+        full, small, workdir = (Path(scratch) / name for name in ("full", "small", "work"))
+        paths = copies(given.folder, full, given.images)
+        for path in shutil.copytree(full, small).glob("*/*"):
+            with Image.open(path) as image:
+                image.draft(None, (SIZE, SIZE))
+                image.resize((SIZE, SIZE)).save(path)
+        # The plain loops go first, since the harness changes how the process allocates memory.
+        workers = given.workers if hardware.on_gpu() else 0
+        textbook = timed("textbook loop", lambda: plain_loop(full, False, given.workers))
+        tuned = timed("tuned loop", lambda: plain_loop(small, True, workers))
+        cold = timed("harness, from the full-size files", lambda: harness_loop(paths, workdir, 0))
+        warm = timed("harness, with its images stored", lambda: harness_loop(paths, workdir, 1))
+    print(f"Against the textbook loop: {textbook / cold:.2f}x")
+    print(f"Against the tuned loop: {tuned / warm:.2f}x")
+
+
+if __name__ == "__main__":
+    main()
