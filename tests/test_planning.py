@@ -184,7 +184,7 @@ def test_parameters_given_with_a_head_are_pinned_and_heads_that_refuse_them_are_
 def test_a_pinned_unfreeze_is_never_lowered(trainer, tmp_path):
     play(trainer, journal := Journal(tmp_path / "journal", 0), 900, settings={"unfreeze": 0.5})
     [tuning] = journal.counted("fine-tuning")
-    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs", "image_size"])
+    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs"])
     assert all(trial.job.recipe.frozen for trial in journal.counted("heads"))
 
 

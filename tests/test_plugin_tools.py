@@ -186,11 +186,13 @@ def test_the_tutorial_works_as_written(tmp_path):
     )
     page = (Path(__file__).parents[1] / "docs" / "plugins.md").read_text()
     tutorial = page.split("## Tutorial")[1].split("\n## ")[0]
-    shown = ""
+    # pip reads this 0 as "build with the packages at hand".
+    offline, shown = os.environ | {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}, ""
     for line in re.findall(r"^    ((?:harness|pip|pytest) .*?) *(?:#.*)?$", tutorial, re.MULTILINE):
         command = [str(tmp_path / "env/bin/python"), "-m", *shlex.split(line)]
-        command = command if line.startswith("pip") else [*isolation(), *command]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run(
+            [*isolation(), *command], cwd=tmp_path, env=offline, capture_output=True, text=True
+        )
         assert done.returncode == 0, line + done.stdout + done.stderr
         shown += done.stdout
     source = (tmp_path / "fundus-harness-mine" / "fundus_harness_mine.py").read_text()

@@ -17,6 +17,7 @@ from harness.training.draws import Views
 from harness.training.loop import DivergedError
 from harness.training.model import Model
 from harness.training.optimiser import rate_factor
+from harness.training.reconcile import Reconciler
 from harness.workspace import Workspace
 from harness_plugins.ensemblers import Stacking
 
@@ -257,3 +258,16 @@ def test_an_ensembles_validation_prediction_never_sees_its_own_label(trainer):
     other = replace(trainer, corpus=replace(trainer.corpus, targets=targets))
     after = Model.of(other, fits, Stacking()).predict("validation")
     assert (before[0] == after[0]).all() and (before != after).any()
+
+
+@pytest.mark.parametrize("sign", [1, -1, 0])
+def test_a_label_that_sums_up_the_others_is_found_and_reconciled(sign):
+    findings = np.random.default_rng(0).random((300, 3)) < [0.3, 0.2, 0.01]
+    ill = findings.any(axis=1)
+    first = {1: ill, -1: ~ill, 0: np.arange(300) % 2}[sign]
+    (reconciler := Reconciler(4)).fit(np.column_stack([first, findings]).astype(float))
+    assert reconciler.signs.tolist() == [sign, 0, 0, 0]
+    # Odds of a finding: 4 by the first label, and 1 by the others. Their geometric mean is 2.
+    given = torch.tensor([[0.8 if sign > 0 else 0.2, 0.5, 0, 0]])
+    expected = [2 / 3 if sign > 0 else 1 / 3, 2 / 3, 0, 0] if sign else given[0].tolist()
+    assert reconciler(given)[0].tolist() == pytest.approx(expected, abs=1e-4)

@@ -43,6 +43,7 @@ learning_rate = 2e-3
 [recipes.cnn]
 backbone = { name = "timm", model = "test_resnet", pretrained = false }
 flip_at_test = true
+reconcile = true
 [recipes.vit]
 backbone = { name = "timm", model = "test_vit", pretrained = false, tokens = 0.9 }
 backbone_learning_rate = 3e-4

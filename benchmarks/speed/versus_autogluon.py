@@ -28,7 +28,7 @@ from harness.running.clock import Clock
 from harness.running.setup import load_data
 from harness.workspace import Workspace
 
-AUTOGLUON = "autogluon.multimodal==AGVERSION"
+AUTOGLUON = "autogluon.multimodal==1.6.3"
 BACKBONE = "convnext_tiny.fb_in22k"
 """One of the search's own. AutoGluon can't run DINOv2 below its native 518 px."""
 SCORES = {"idrid": ("kappa", "quadratic_kappa"), "mured": ("accuracy", "accuracy")}

@@ -82,6 +82,8 @@ class Recipe(BaseModel):
     validate_every: int = Field(1, ge=1)
     """Epochs. The last one is always validated."""
     flip_at_test: bool = False
+    reconcile: bool = False
+    """Make a label such as "normal", which the others decide, agree with them at prediction."""
 
     @model_validator(mode="after")
     def _head_gets_its_backbones(self) -> "Recipe":

@@ -16,7 +16,7 @@ from harness.search.journal import Journal, Trial
 from harness.search.selection import best_heads, members
 from harness.search.space import choose, labels, opening, suggest, without
 from harness.search.timetable import Timetable
-from harness.stores.keys import key_of
+from harness.stores.keys import key_of, seed_of
 
 MOST_HEAD_TRIALS = 150
 TRIALS_PER_FINE_TUNING = 20
@@ -107,7 +107,9 @@ class Director:
         return self.time.for_fine_tuning() > max([least + 5, *(t.seconds / 3 for t in done[:1])])
 
     def _fine_tuning(self) -> Trial:
+        """The best head at its own size, again on larger images, the others, then variations."""
         parents, count = self._parents(), len(self.journal.counted("fine-tuning"))
+        parents.insert(0, parents[0])
         parent = parents[count if count < len(parents) else 0]
         epochs = FINE_TUNING_EPOCHS if self.time.plan.budget else FINE_TUNING_EPOCHS_UNTIMED
         usual = parent.but(start_from=parent, epochs=epochs, epoch_share=1)
@@ -116,11 +118,16 @@ class Director:
         space: Space = {
             "backbone_learning_rate": Range(rate / 4, rate * 4, log=True),
             "unfreeze": Choice(*dict.fromkeys([usual.unfreeze, 1.0, 0.4])),
+            "drop_tokens": Choice(*dict.fromkeys([usual.drop_tokens, 0.5])),
         }
 
         def propose(trial: optuna.Trial) -> Job:
             recipe = usual.but(**suggest(trial, without(space, self.candidates.pinned)))
-            return self._job("fine-tuning", recipe, "epochs", "unfreeze", "image_size")
+            job = self._job(
+                "fine-tuning", recipe, "epochs", "unfreeze", *["image_size"] * (count > 0)
+            )
+            job.seed = seed_of(job.seed, count) if count else job.seed  # so that members differ
+            return job
 
         fixed = opening(space, usual, 0) if count < len(parents) else {}
         return self.journal.ask("fine-tuning", propose, fixed)
@@ -174,7 +181,7 @@ class Director:
         adjustable = [] if pilot.frozen else ["epochs"]
         job = Job(
             stage="last fit",
-            seed=self.journal.seed,
+            seed=waiting[0].job.seed,
             recipe=recipe,
             members=waiting[0].members,
             adjustable=adjustable,

@@ -15,6 +15,7 @@ from harness.training.backbones import blank_features, build_backbone, top_block
 from harness.training.draws import Views
 from harness.training.feed import Batch, Feed, cut
 from harness.training.pace import Pace
+from harness.training.reconcile import Reconciler
 
 STATISTICS_SAMPLE = 256
 
@@ -61,6 +62,8 @@ class Network(nn.Module):
         self.maps = nn.ModuleList(Standardiser(shape.channels, 1, 1) for shape in shapes)
         self.summaries = nn.ModuleList(Standardiser(shape.summary) for shape in shapes)
         self.head = recipe.head.build(HeadShapes(task, shapes, recipe.image_size, prior))
+        reconciled = recipe.reconcile and not task.exclusive
+        self.reconcile = Reconciler(len(task.labels)) if reconciled else nn.Identity()
         self.to(hardware.device())
 
         self.micro_batch = recipe.batch_size
@@ -79,7 +82,10 @@ class Network(nn.Module):
         frequency = (seen.nansum(dim=0) + 1) / ((~seen.isnan()).sum(dim=0) + 2)
         prior = frequency.log() if corpus.task.exclusive else frequency.logit()
         with hardware.seeded(seed):
-            return cls(recipe, corpus.task, bodies, example, prior)
+            network = cls(recipe, corpus.task, bodies, example, prior)
+        if isinstance(network.reconcile, Reconciler):
+            network.reconcile.fit(corpus.targets[corpus.train])
+        return network
 
     def set_pace(self, pace: Pace) -> None:
         self._training_size = pace.size
@@ -129,7 +135,8 @@ class Network(nn.Module):
     def probabilities(self, branches: Sequence[Branch]) -> Tensor:
         decode = self.recipe.loss.probabilities
         terms = [branch.weight * decode(branch.logits.float(), self.task) for branch in branches]
-        return torch.stack(terms).sum(dim=0).clamp(0, 1)
+        probabilities: Tensor = self.reconcile(torch.stack(terms).sum(dim=0).clamp(0, 1))
+        return probabilities
 
     def loss(self, branches: Sequence[Branch], targets: Tensor) -> Tensor:
         """The sum over images, so that passes add up to exactly the whole batch's loss."""
