@@ -2,17 +2,22 @@
 
 import sys
 import traceback
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 
 from harness.errors import UserError, cause
 from harness.hooks import hookimpl
 from harness.interfaces.component import Component
-from harness.stores.keys import forget_sources
+from harness.stores.keys import forget_sources, source_files
+
+
+def module_name(path: Path) -> str:
+    return f"plugin_file_{path.stem.replace('.', '_')}"
 
 
 def run_file(path: Path) -> ModuleType:
-    module = ModuleType(f"plugin_file_{path.stem.replace('.', '_')}")
+    module = ModuleType(module_name(path))
     module.__file__ = str(path)
     earlier = sys.modules.get(module.__name__)
     if earlier and earlier.__file__ != module.__file__:
@@ -20,8 +25,8 @@ def run_file(path: Path) -> ModuleType:
     sys.modules[module.__name__] = module
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # for the modules beside it
-    forget_sources()
     try:
+        _forget_helpers(module, path)
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Exception as error:
         del sys.modules[module.__name__]
@@ -29,6 +34,23 @@ def run_file(path: Path) -> ModuleType:
         line = f", line {frames[-1].lineno}" if frames else ""
         raise UserError(f"Can't load the plugin {path}{line}: {cause(error)}") from None
     return module
+
+
+def own_files(module: ModuleType) -> list[Path]:
+    """The file, and what it imports from its folder. In a clone, the harness may lie there too."""
+    folder = Path(module.__file__ or "").parent
+    return [folder / n for n in source_files(module.__name__) if not n.startswith("harness/")]
+
+
+def _forget_helpers(module: ModuleType, path: Path) -> None:
+    """So that a notebook's second call runs their edits, as their keys will say."""
+    forget_sources([path])
+    forget_sources(files := own_files(module))
+    for name, loaded in list(sys.modules.items()):
+        file = getattr(loaded, "__dict__", {}).get("__file__")
+        if file and Path(file) != path and Path(file) in files:
+            del sys.modules[name]
+            Path(cache_from_source(file)).unlink(missing_ok=True)  # it notices whole seconds only
 
 
 def ensure_hook(module: ModuleType) -> None:

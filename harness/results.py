@@ -56,6 +56,7 @@ class Row(Scores):
     """A key of the recipe or search, the same for every seed."""
     score: str
     """The name of the figure that ranks."""
+    logged_at: float = 0.0
     seconds: float = 0.0
     parameters: int = 0
     validation: Figures = {}
@@ -90,6 +91,7 @@ class Spread(BaseModel):
     """One recipe over several seeds or folds."""
 
     name: str
+    run_ids: list[str]
     score: str
     seeds: list[int]
     folds: int
@@ -108,7 +110,7 @@ class Report(BaseModel):
     def over_seeds(self) -> list[Spread]:
         """Mean and standard deviation of the rows that differ only in seed or fold."""
         repeats: defaultdict[object, dict[object, Row]] = defaultdict(dict)
-        for row in self.rows:
+        for row in sorted(self.rows, key=lambda row: -row.logged_at):  # a repeat's newest counts
             if row.status == "finished":
                 same = row.name, row.method, row.league, bool(row.test)
                 repeats[same].setdefault((row.seed, row.fold), row)
@@ -121,6 +123,7 @@ def _spread(rows: list[Row]) -> Spread:
     defined = {name: values for name, values in columns.items() if len(values) == len(rows)}
     return Spread(
         name=rows[0].name,
+        run_ids=[row.run_id for row in rows],
         score=rows[0].score,
         seeds=sorted({row.seed for row in rows}),
         folds=len({row.fold for row in rows if row.fold}),

@@ -1,13 +1,18 @@
 import json
 import os
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from shutil import copytree, which
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
+import psutil
 import pytest
 
 import toys
@@ -58,6 +63,28 @@ def harness_json(*arguments, **kwargs):
     done = harness(*arguments, "--json", **kwargs)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@contextmanager
+def serving(command):
+    """Run an MLflow server on a free loopback port. Yields its process and its address."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server, address = psutil.Popen([*command, f"--port={port}"]), f"http://127.0.0.1:{port}"
+    try:
+        for _ in range(480):
+            with suppress(OSError):
+                fetch(f"{address}/health")
+                break
+            time.sleep(0.25)
+        yield server, address
+    finally:
+        for process in [*server.children(recursive=True), server]:
+            process.kill()
+
+
+def fetch(url):
+    return build_opener(ProxyHandler({})).open(url).read()
 
 
 def probabilities(path):

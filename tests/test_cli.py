@@ -1,16 +1,12 @@
 """The command line's contract, in real processes."""
 
-import socket
 import subprocess
 import sys
-import time
-from urllib.request import ProxyHandler, build_opener
 
 import pandas as pd
-import psutil
 import pytest
 
-from conftest import harness, harness_json
+from conftest import fetch, harness, harness_json, serving
 
 
 def test_help_imports_nothing_heavy():
@@ -77,23 +73,9 @@ def test_a_failed_recipe_exits_1_after_the_others_ran(demo_folder, workdir):
 
 
 def test_the_ui_serves_the_work_directory_on_loopback(session):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    workdir = session.trainer.workspace.root
-    server = psutil.Popen(
-        [sys.executable, "-m", "harness", "ui", f"--workdir={workdir}", f"--port={port}"]
-    )
-    url = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=demo"
-    try:
-        for _ in range(240):
-            try:
-                answer = build_opener(ProxyHandler({})).open(url).read()
-                break
-            except OSError:
-                time.sleep(0.5)
+    command = [sys.executable, "-m", "harness", "ui", f"--workdir={session.trainer.workspace.root}"]
+    with serving(command) as (server, address):
+        answer = fetch(f"{address}/api/2.0/mlflow/experiments/get-by-name?experiment_name=demo")
         assert b"custom_model_development" in answer
         family = [server, *server.children(recursive=True)]
         assert {c.laddr.ip for p in family for c in p.net_connections()} == {"127.0.0.1"}
-    finally:
-        for process in [*server.children(recursive=True), server]:
-            process.kill()

@@ -1,5 +1,6 @@
 """The search's decisions, without Ray."""
 
+import re
 import sys
 
 import numpy as np
@@ -9,7 +10,7 @@ import toys
 from conftest import recipe
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
-from harness.errors import MissingWeightsError, UserError
+from harness.errors import MissingWeightsError
 from harness.running.clock import Clock
 from harness.search import plan, selection, sizing
 from harness.search.cluster import guard, share_out
@@ -52,8 +53,10 @@ def test_the_guard_fails_loudly_if_ray_has_changed(monkeypatch):
 def test_the_plan_shrinks_to_the_budget(trainer, monkeypatch, budget, backbones):
     monkeypatch.setattr(plan, "inference_cost", lambda *_: 0.2)
     if backbones is None:
-        with pytest.raises(UserError, match=r"at least --budget \d+s"):
+        with pytest.raises(plan.ShortBudgetError) as raised:
             plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
+        advised = float(re.findall(r"of 60 s .* --budget (\d+)s", raised.value.advice(3))[0])
+        assert plan.make_plan(trainer, candidates(trainer), 0, advised / 3, Clock()).backbones
     else:
         made = plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
         assert made.backbones == backbones
@@ -124,8 +127,8 @@ def test_a_search_goes_on_without_a_backbone_that_it_cannot_get(trainer, monkeyp
 @pytest.mark.parametrize(
     "seconds, size, epochs, share, unfreeze",
     [
-        (99_000, 64, 12, 1, 1),
-        (35_000, 48, 12, 1, 1),
+        (199_000, 64, 12, 1, 1),
+        (99_000, 48, 12, 1, 1),
         (4750, 32, 5, 0.9, 1),
         (1000, 32, 2, 0.94, 0.5),
     ],

@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -155,17 +156,30 @@ def test_a_plugins_backbone_joins_the_search_with_its_space(trainer, tmp_path, l
     assert [b.width for b in candidates(trainer).backbones if b.name == "b"] == [32, 64]
 
 
-def test_an_edited_plugin_file_gets_no_stale_result(tmp_path, demo_folder, workdir, loose_files):
+def test_a_plugin_file_can_be_edited_and_exported(tmp_path, demo_folder, workdir, loose_files):
     source = api.new("head", "edited", tmp_path) / "fundus_harness_edited.py"
     options = {"data": demo_folder, "workdir": workdir, "plugins": [source]}
 
     def run():
         return api.bench("demo", only=["densenet121"], settings={"head": "edited"}, **options)
 
-    first = run().rows[0]
-    assert run().rows[0].run_id == first.run_id
+    (helper := source.with_name("edited_helper.py")).write_text("POWER = 1")
+    text = source.read_text().replace(".relu()", ".relu() ** POWER")
+    source.write_text(f"from edited_helper import POWER\n{text}")
+    rows = [run().rows[0]]
+    assert run().rows == rows
+    helper.write_text("POWER = 2")
+    rows += run().rows
     source.write_text(source.read_text().replace(".relu()", ".tanh()"))
-    assert run().rows[0].test != first.test
+    rows += run().rows
+    assert len({row.test["model_score"] for row in rows}) == 3
+
+    folder = api.export(rows[-1].run_id, tmp_path / "model", workdir=workdir)
+    assert not [f for f in folder.glob("*.*") if str(tmp_path).encode() in f.read_bytes()]
+    shutil.rmtree(source.parent)
+    code = "import mlflow, sys; print(mlflow.pyfunc.load_model(sys.argv[1]).predict(sys.argv[2:]))"
+    command = [*isolation(), sys.executable, "-c", code, folder, demo_folder / "00003.png"]
+    assert "00003" in subprocess.check_output(command, text=True)
 
 
 def test_a_bad_plugin_file_is_named_with_its_line(tmp_path, loose_files):

@@ -14,7 +14,8 @@ from scipy import stats
 from conftest import harness
 from harness import api
 from harness.errors import UserError
-from harness.review.sheet import document
+from harness.results import Report
+from harness.review.sheet import document, sheets
 from harness.review.statistics import Sample, differences
 
 LABEL = "=<b>$x_1$ & 50%|"
@@ -137,3 +138,28 @@ def test_the_report_is_self_contained_and_names_no_patient(clinic, tmp_path):
     assert "data:image/jpeg" in html and re.search(r"<b>00\d{3}</b>", html)
     with pytest.raises(UserError, match="Did you mean camera"):
         api.report("clinic", tmp_path / "x.html", by=["camra"], workdir=clinic[1])
+
+
+def test_means_keep_protocols_apart_and_take_the_newest_repeat(clinic):
+    def row(score, seed, when, **changes):
+        changes |= {"test": {"macro_score": score}, "seed": seed, "logged_at": when}
+        return clinic[2]["good"].model_copy(update=changes | {"run_id": str(when)})
+
+    rows = [row(0.9, 0, 1), row(0.7, 0, 3), row(0.7, 1, 4), row(0.5, 1, 2)]
+    rows += [row(0.99, seed, 5 + seed, protocol="published") for seed in range(2)]
+    _, honest, _, leaky = sheets(Report(benchmark="clinic", protocol="held-out", rows=rows))
+    assert [cells[-1] for cells in honest.cells] == ["0.700 ± 0.000"]
+    assert "published" in leaky.title and "inflated" in leaky.notes[0]
+
+
+@pytest.mark.parametrize(
+    "options, named",
+    [
+        ({"vary": {"dataset.images": [50, 60]}}, "one dataset"),
+        ({"vary": {"layer_decay": [0.8, 0.9]}}, "--trials 20"),
+        ({"vary": {"head": ["linear"]}, "budget": "5m"}, "no --budget"),
+    ],
+)
+def test_a_comparison_that_could_not_be_fair_is_refused(workdir, options, named):
+    with pytest.raises(UserError, match=named):
+        api.bench("demo", workdir=workdir, **options)

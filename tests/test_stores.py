@@ -117,8 +117,7 @@ def test_a_key_follows_what_a_plugin_may_import(tmp_path, monkeypatch, helper, s
 
     def key(rate):
         (tmp_path / helper).write_text(f"RATE = {rate}")
-        keys.source_key.cache_clear()  # as in a new process
-        keys._read_module.cache_clear()
+        keys.forget_sources(list(tmp_path.rglob("*.py")))
         return key_of(importlib.import_module("edited.part").Part())
 
     try:

@@ -81,6 +81,9 @@ def comparison(found: "Comparison") -> Lines:
     ]
     yield f"{found.benchmark}, on {f'{found.folds} folds' if found.folds else 'the test part'}"
     yield _table(["", "seeds", found.score, "first less this (95%)", "p", "this is"], cells)
+    for one in found.contenders:
+        if one.form:
+            yield Text(f"{one.name} was run in several forms. This is the last: {one.form}.")
     if len(cells) > 2:
         yield f"The p-values are corrected for {len(cells) - 1} comparisons; the intervals are not."
     if any(one.seeds == 1 and one.run_ids for one in found.contenders):

@@ -156,6 +156,8 @@ def ui(
     from harness.workspace import Workspace
 
     workspace = Workspace.open(workdir)
-    name = api.leaderboard(benchmark, workdir).benchmark if benchmark else None
-    name = name or next(iter(all_results(workspace)), None)
-    serve(workspace, port, name and Tracker(workspace, name).experiment)
+    if not (name := benchmark or next(iter(all_results(workspace)), None)):
+        serve(workspace, port, None, "")
+    board = api.leaderboard(name, workdir)
+    order = f"test.{board.rows[0].score}" if board.rows else "seconds"
+    serve(workspace, port, Tracker(workspace, board.benchmark).experiment, order)

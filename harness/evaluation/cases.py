@@ -80,7 +80,9 @@ class Cases(BaseModel):
 
     @cached_property
     def key(self) -> str:
-        return key_of(self.fingerprint, self.metrics, self.score)
+        return key_of(
+            self.fingerprint, self.metrics, self.score, [case.source for case in self.cases]
+        )
 
     def saved(self, workspace: Workspace) -> Self:
         with atomic(workspace.cases(self.key)) as path:

@@ -20,6 +20,8 @@ class Contender(BaseModel):
     """The mean over its seeds and folds."""
     seeds: int
     run_ids: list[str]
+    form: str
+    """If its name was run in several forms: the last one's fidelity and changes, which count."""
     difference: Difference | None = None
     """The first contender's score less this one's."""
 
@@ -62,6 +64,7 @@ def compare(
             score=sample.by_seed.mean(),
             seeds=len(sample.by_seed),
             run_ids=[r.run_id for folds in found[name] for r in folds if isinstance(r, Row)],
+            form=_form(_named(name, rows)),
             difference=gap,
         )
         for name, sample, gap in zip(names, samples, gaps, strict=True)
@@ -105,14 +108,14 @@ def _common_league(
     return next(iter(fitting.items()), (next(iter(results), ""), []))
 
 
+def _form(rows: Sequence[Row]) -> str:
+    several = len({row.method for row in rows}) > 1
+    return ", ".join([rows[0].fidelity, *rows[0].changes]) if several else ""
+
+
 def _by_seed(name: str, rows: Sequence[Row]) -> list[list[Scores]]:
-    """The seeds that have every fold."""
-    if len(methods := {row.method: row for row in rows}) > 1:
-        forms = [
-            f"{row.run_id[:8]} ({', '.join([row.fidelity, *row.changes])})"
-            for row in methods.values()
-        ]
-        raise UserError(f"{name} was run in several forms. Name one by its run: {some(forms)}.")
+    """The seeds that have every fold, of the form that was run last."""
+    rows = [row for row in rows if row.method == rows[0].method]
     count = rows[0].league[1] or 1
     seeds: dict[int, dict[int, Scores]] = {}
     for row in rows:

@@ -26,7 +26,7 @@ from harness.tracking.store import Tracker
 MOST_RANKED = 40
 WORST_ERRORS = 12
 MOST_VALUES = 20
-"""A column with more is split into quartiles if it holds numbers, and refused otherwise."""
+"""A column with more is split into quartiles of numbers, or has its rare values joined."""
 THUMBNAIL = 256
 
 
@@ -90,7 +90,7 @@ def _by_column(cases: Cases, probabilities: Array, column: str) -> Sheet:
     tables = [{"source": case.source} | case.metadata for case in test]
     if column not in (known := {name for table in tables for name in table}):
         raise unknown("metadata column", column, known)
-    values = _grouped(np.array([table.get(column) or "not given" for table in tables]), column)
+    values = _grouped(np.array([table.get(column) or "not given" for table in tables]))
     targets, groups, cells = targets_of(test), np.array([case.group for case in test]), []
     for value in np.unique(values):
         rows = values == value
@@ -99,12 +99,13 @@ def _by_column(cases: Cases, probabilities: Array, column: str) -> Sheet:
     return Sheet("", [column, "images", f"{cases.score} (95%)"], cells, [])
 
 
-def _grouped(values: Array, column: str) -> Array:
+def _grouped(values: Array) -> Array:
     if len(set(values)) <= MOST_VALUES:
         return values
     numbers = pd.to_numeric(pd.Series(values), errors="coerce")
     if (numbers.isna() & (values != "not given")).any():
-        raise UserError(f"{column} has more than {MOST_VALUES} values, and they aren't numbers.")
+        commonest = pd.Series(values).value_counts().index[:MOST_VALUES]
+        return np.where(np.isin(values, commonest), values, "all others")
     quartiles = pd.qcut(numbers, 4, precision=1, duplicates="drop")
     return np.array([str(q) if isinstance(q, pd.Interval) else "not given" for q in quartiles])
 

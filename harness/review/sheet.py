@@ -8,10 +8,11 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from harness.evaluation.cells import as_text
-from harness.results import Report, Row, Scores
+from harness.results import Report, Row, Scores, Spread
 from harness.terminal import duration
 
 Format = Literal["markdown", "csv", "latex"]
+INFLATED = "These figures are inflated by the papers' protocol, and rank with no others."
 LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -56,26 +57,41 @@ def figure(found: Scores, name: str) -> str:
 
 
 def sheets(report: Report) -> list[Sheet]:
-    """One for each league, then one for the means. Single folds show only if they failed."""
-    shown = (row for row in report.rows if not row.fold or row.status == "failed")
-    found = [
-        _league(report.benchmark, list(rows)) for _, rows in groupby(shown, lambda r: r.league)
-    ]
-    spreads = [spread for spread in report.over_seeds if spread.score in spread.mean]
+    """For each league its rows, then their means. A fold shows if it is in no mean."""
+    found, spreads = [], report.over_seeds
+    averaged = {run_id for spread in spreads for run_id in spread.run_ids}
+    for _, group in groupby(report.rows, lambda row: row.league):
+        rows = {row.run_id or row.label: row for row in group}
+        if shown := [row for row in rows.values() if not (row.fold and row.run_id in averaged)]:
+            found.append(_league(report.benchmark, shown))
+        if own := [(s, rows[s.run_ids[0]]) for s in spreads if s.run_ids[0] in rows]:
+            found.append(_means(report.benchmark, own))
+    return found
+
+
+def _means(benchmark: str, spreads: Sequence[tuple[Spread, Row]]) -> Sheet:
+    score = spreads[0][1].score
+    ordered = sorted(spreads, key=lambda pair: (pair[0].part, -pair[0].mean.get(score, 0)))
     cells = [
         [
-            s.name,
-            str(len(s.seeds)),
-            str(s.folds or ""),
-            "folds" if s.folds and s.part == "test" else s.part,
-            f"{s.mean[s.score]:.3f} ± {s.std[s.score]:.3f}",
+            spread.name + f" ({', '.join(row.changes)})" * bool(row.changes),
+            row.fidelity,
+            str(len(spread.seeds)),
+            str(spread.folds or ""),
+            "folds" if spread.folds and spread.part == "test" else spread.part,
+            number(spread.mean.get(score)) + f" ± {spread.std.get(score, 0):.3f}",
         ]
-        for s in spreads
+        for spread, row in ordered
     ]
-    if cells:
-        header = [spreads[0].score, "seeds", "folds", "scored on", "mean ± standard deviation"]
-        found.append(Sheet("Over seeds and folds", header, cells, []).trimmed())
-    return found
+    header = [score, "fidel.", "seeds", "folds", "scored on", "mean ± s.d."]
+    title, notes = _about(benchmark, spreads[0][1])
+    return Sheet(f"{title}: means", header, cells, notes).trimmed()
+
+
+def _about(benchmark: str, row: Row) -> tuple[str, list[str]]:
+    """A league's title and notes."""
+    title = f"{benchmark} v{row.version}, {row.protocol} protocol, data {row.fingerprint[:8]}"
+    return title, [INFLATED] * (row.protocol == "published") + [f"Note: {n}." for n in row.notes]
 
 
 def _league(benchmark: str, rows: Sequence[Row]) -> Sheet:
@@ -103,11 +119,8 @@ def _league(benchmark: str, rows: Sequence[Row]) -> Sheet:
     header = [score, "valid.", "test (95%)", "vs leader", "paper", "time", "size", "fidel."]
     notes = [f"[{mark}] {note}" for note, mark in footnotes.items()]
     notes += ["= marks a tie with the leader: chance can explain the gap."] * ranked
-    if first.protocol == "published":
-        notes.append("These figures are inflated by the papers' protocol, and rank with no others.")
-    notes += [f"Note: {note}." for note in first.notes]
-    title = f"{benchmark} v{first.version}, {first.protocol} protocol, data {first.fingerprint[:8]}"
-    return Sheet(title, header, cells, notes).trimmed()
+    title, general = _about(benchmark, first)
+    return Sheet(title, header, cells, notes + general).trimmed()
 
 
 def _gap(row: Row) -> str:

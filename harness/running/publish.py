@@ -1,6 +1,7 @@
 """Scoring a finished model and logging it. This is the only place where a run meets test labels."""
 
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,10 +13,10 @@ from harness.errors import cause
 from harness.evaluation.predictions import write_predictions
 from harness.interfaces.ensembler import Ensembler
 from harness.results import Row
+from harness.review.sheet import number
 from harness.running.session import Session
 from harness.stores.keys import key_of, source_key
 from harness.stores.manifest import Evidence
-from harness.tracking.address import team_uri
 from harness.tracking.store import Run
 from harness.training.model import Model
 
@@ -46,13 +47,13 @@ def recording(run: Run) -> Iterator[Run]:
 def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[str]) -> Row:
     """The row with the model's figures on `parts`, and on the test part unless it's kept back."""
     trainer, data = session.trainer, session.data
-    figures: dict[str, Any] = {"run_id": run.id}
-    for number, fit in enumerate(model.members):
-        run.log_curves(fit.curves, curve_prefix(number, model.ensembler))
+    figures: dict[str, Any] = {"run_id": run.id, "logged_at": time.time()}
+    for place, fit in enumerate(model.members):
+        run.log_curves(fit.curves, curve_prefix(place, model.ensembler))
     with tempfile.TemporaryDirectory(dir=trainer.workspace.root) as scratch:
         folder = Path(scratch)
         (folder / "model").mkdir()
-        may_identify = session.options.patient_data or not team_uri()
+        may_identify = session.tracker.may_identify
         shown = "validation" if session.options.validation_only else "test"
         for part in dict.fromkeys([*parts, shown]):
             views, predictions = trainer.views(model.members[0], part), model.predict(part)
@@ -61,7 +62,7 @@ def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[
             ids = data.ids[rows].tolist()
             if trainer.corpus.resplit:  # an image has several draws
                 ids = [f"{id}#{draw}" for draw, id in enumerate(ids)]
-            shared = ids if may_identify else [str(number) for number in range(len(ids))]
+            shared = ids if may_identify else list(map(str, range(len(ids))))
             write_predictions(folder / f"{part}_predictions.csv", shared, data.task, predictions)
             if part != "train":
                 Evidence(targets, predictions, data.groups[rows]).save(folder / "model", part)
@@ -85,6 +86,8 @@ def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[
             model.save_pictures(folder)
         run.log_folder(folder)
     run.log_row(row)
+    score = (row.test or row.validation)[row.score]
+    run.tag({"mlflow.runName": f"{row.label}: {shown} {number(score)}"})
     return session.tracker.located(row)
 
 

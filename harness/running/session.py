@@ -70,7 +70,7 @@ class Session:
             say(f"Images: {', '.join(counts)}. Labels: {len(data.task.labels)}, {data.task.kind}.")
         for note in notes:
             say(f"Note: {note}.")
-        tracker = Tracker(workspace, benchmark.name)
+        tracker = Tracker(workspace, benchmark.name, options.patient_data)
         cases = Cases.of(data, found, trainer.scorer).saved(workspace)
         return cls(
             benchmark,

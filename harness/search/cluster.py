@@ -86,6 +86,7 @@ def connect(address: str | None, workers: int | None) -> Iterator[Pool]:
     os.environ.update(TUNE_SETTINGS)
     if local:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # it applies on Linux too
+        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (or any busy program starves trials)
     import ray
 
     guard()

@@ -20,7 +20,7 @@ from harness.stores.keys import key_of, seed_of
 
 MOST_HEAD_TRIALS = 150
 TRIALS_PER_FINE_TUNING = 20
-FINE_TUNING_EPOCHS = 12
+FINE_TUNING_EPOCHS = 8
 FINE_TUNING_EPOCHS_UNTIMED = 4
 ENSEMBLE_TRIALS = 10
 FAILURES_IN_A_ROW = {"heads": 12, "fine-tuning": 2}
@@ -93,10 +93,7 @@ class Director:
         return math.inf if self.trials is None else self.trials // TRIALS_PER_FINE_TUNING
 
     def _parents(self) -> list[Recipe]:
-        """Each backbone's head, best first. Pairs of backbones cost too much, given a choice."""
-        best = [trial.job.recipe for trial in best_heads(self.journal) if trial.job.recipe]
-        fewest = min((len(recipe.backbone) for recipe in best), default=0)
-        return [recipe for recipe in best if len(recipe.backbone) == fewest]
+        return [trial.job.recipe for trial in best_heads(self.journal) if trial.job.recipe]
 
     def _wants_fine_tuning(self) -> bool:
         done, parents = self.journal.counted("fine-tuning"), self._parents()
@@ -107,16 +104,16 @@ class Director:
         return self.time.for_fine_tuning() > max([least + 5, *(t.seconds / 3 for t in done[:1])])
 
     def _fine_tuning(self) -> Trial:
-        """The best head at its own size, again on larger images, the others, then variations."""
+        """The best head at its own size, then on larger images; the next backbone, then variations."""
         parents, count = self._parents(), len(self.journal.counted("fine-tuning"))
-        parents.insert(0, parents[0])
+        parents = [parents[0], *parents[:2]]
         parent = parents[count if count < len(parents) else 0]
         epochs = FINE_TUNING_EPOCHS if self.time.plan.budget else FINE_TUNING_EPOCHS_UNTIMED
         usual = parent.but(start_from=parent, epochs=epochs, epoch_share=1)
         usual = usual.but(**self.candidates.fine_tuning)
         rate = usual.backbone_learning_rate or usual.learning_rate
         space: Space = {
-            "backbone_learning_rate": Range(rate / 4, rate * 4, log=True),
+            "backbone_learning_rate": Range(rate / 2, rate * 2, log=True),
             "unfreeze": Choice(*dict.fromkeys([usual.unfreeze, 1.0, 0.4])),
             "drop_tokens": Choice(*dict.fromkeys([usual.drop_tokens, 0.5])),
         }

@@ -76,7 +76,7 @@ def find_candidates(
     ensemblers = found(Ensembler, section.ensemblers)
     if options.vary and "ensembler" not in options.vary:
         ensemblers = []
-    ensemblers.sort(key=lambda option: option.component.name != defaults["first_ensembler"])
+    ensemblers.sort(key=lambda o: o.component.name != defaults["first_ensembler"][task.kind])
     return Candidates(
         base, fine_tuning, backbones, heads, samplers, ensemblers, sorted(plain), bool(options.only)
     )

@@ -75,9 +75,13 @@ def perform(trainer: Trainer, job_json: str) -> Iterator[Update]:
 
 
 def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
-    deadline = time.monotonic() + (math.inf if job.seconds is None else job.seconds)
+    started = time.monotonic()
+    deadline = started + (math.inf if job.seconds is None else job.seconds)
     if job.adjustable and job.planned_seconds is not None:
-        recipe = affordable(trainer, recipe, job.planned_seconds, job.adjustable)
+        if recipe.start_from:  # with a new seed, its head has yet to be trained
+            trainer.fit(recipe.start_from, job.seed)
+        left = job.planned_seconds - (time.monotonic() - started)
+        recipe = affordable(trainer, recipe, left, job.adjustable)
     if job.adjustable:
         yield Update(recipe=recipe)
     rungs = rung_epochs(recipe.epochs) if job.stage == "heads" else {}

@@ -49,7 +49,11 @@ class Journal:
         stored = self._notes.user_attrs
         records = sorted(key for key in stored if key.startswith("trial "))
         self.trials = [Trial.model_validate(stored[key]) for key in records]
-        self._forgiven = {trial.number for trial in self.trials if trial.last.state == "failed"}
+        self._forgiven = {
+            t.number
+            for t in self.trials
+            if t.last.state == "failed" or (t.job.stage, t.last.state) == ("last fit", "cut short")
+        }
 
     def note(self, key: str) -> Any:
         return self._notes.user_attrs.get(key)

@@ -57,7 +57,7 @@ class Logbook:
             else {"ensembler": job.ensembler, "member_trials": [numbers[m] for m in job.members]}
         )
         params |= self.session.provenance | {"seed": job.seed, "stage": job.stage}
-        key, name = key_of(self.parent.id, trial.number), f"{trial.number:03} {title(trial)}"
+        key, name = key_of(self.parent.id, trial.number), f"trial {trial.number:03}: {title(trial)}"
         run = self.session.tracker.open(key, name, "trial", params, self.parent.id)
         self._open[trial.number] = run
         return run

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import BaseModel
 
 from harness.data.split import PARTS
-from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
 from harness.running.clock import Clock
 from harness.search.candidates import Candidates
@@ -19,9 +19,23 @@ from harness.training.trainer import Trainer
 
 FEATURES_SHARE = 0.3
 """Of the budget. The first backbone may take twice that, since no search runs without it."""
+THIRD_BACKBONE_SHARE = 0.1
+"""Two give an ensemble and a/b. A further one must leave all the features within this share."""
 SMALLER_SIZES = (160, 96)
 FIXED_SECONDS = 25
 """Starting Ray and its workers, a few trials, and logging the winner."""
+
+
+@dataclass
+class ShortBudgetError(Exception):
+    budget: float
+    enough: float
+
+    def advice(self, searches: int) -> str:
+        return (
+            f"A budget of {duration(self.budget * searches)} is too short for this data on this "
+            f"machine. Give it at least --budget {self.enough * searches:.0f}s."
+        )
 
 
 class Plan(BaseModel):
@@ -73,13 +87,11 @@ def make_plan(
                 break
     else:
         enough = max(least / (2 * FEATURES_SHARE), clock.elapsed + least + FIXED_SECONDS)
-        raise UserError(
-            f"A budget of {duration(budget)} is too short for this data on this machine. "
-            f"Give it at least --budget {1.2 * enough:.0f}s."
-        )
+        raise ShortBudgetError(budget, 1.2 * enough)
     chosen = list(needed)
     for place in places[len(needed) :]:
-        if fits(seconds + (more := features_cost(place)), FEATURES_SHARE):
+        share = FEATURES_SHARE if len(chosen) < 2 else THIRD_BACKBONE_SHARE
+        if fits(seconds + (more := features_cost(place)), share):
             chosen.append(place)
             seconds += more
         else:

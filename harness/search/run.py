@@ -17,12 +17,12 @@ from harness.running.publish import describe, publish, recording, result_key
 from harness.running.session import Session, choose_fidelity
 from harness.search.candidates import Candidates
 from harness.search.cluster import connect
-from harness.search.director import Director
-from harness.search.gather import find_candidates
+from harness.search.director import TRIALS_PER_FINE_TUNING, Director
+from harness.search.gather import FINE_TUNING_ONLY, find_candidates
 from harness.search.jobs import load_model
 from harness.search.journal import Journal
 from harness.search.logbook import Logbook, title
-from harness.search.plan import Plan, make_plan, store_features
+from harness.search.plan import Plan, ShortBudgetError, make_plan, store_features
 from harness.search.selection import final_members, top, winner
 from harness.search.space import labels
 from harness.search.timetable import Timetable
@@ -40,6 +40,7 @@ def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[R
         if options.budget:
             raise UserError("--vary gives every value the same --trials, so it takes no --budget.")
         options = options.model_copy(update={"trials": options.trials or VARY_TRIALS})
+        _check_varied(options)
     elif options.budget or not options.trials:
         whole = parse_duration(options.budget or benchmark.search.budget)
         budget = whole / options.seeds / (options.folds or 1)
@@ -61,6 +62,16 @@ def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[R
             )
         clock.add(-clock.elapsed)
     return rows
+
+
+def _check_varied(options: Options) -> None:
+    [key] = options.vary
+    if key.partition(".")[0] == "dataset":
+        raise UserError(f"--vary compares on one dataset, so it can't vary {key}.")
+    if key in FINE_TUNING_ONLY and (options.trials or 0) < TRIALS_PER_FINE_TUNING:
+        raise UserError(
+            f"{key} acts in fine-tuning, which needs --trials {TRIALS_PER_FINE_TUNING}."
+        )
 
 
 def _prepare(session: Session, budget: float | None) -> "Search":
@@ -96,7 +107,7 @@ class Search:
         name = " ".join([*options.only, *varied] if varied else ["search", *options.only])
         changes = [change for change in options.changes if change not in varied]
         self.row = session.row(name, fidelity, options.seed, changes=changes)
-        self.method = key_of(space, self.limits)
+        self.row.method = key_of(space, self.limits)
 
     def run(self, journal: Journal) -> Row:
         session, candidates = self.session, self.candidates
@@ -157,9 +168,10 @@ class Search:
         if earlier is None or earlier.budget != self.budget:
             try:
                 plan = make_plan(session.trainer, self.candidates, seed, self.budget, session.clock)
-            except UserError:
+            except ShortBudgetError as error:
                 if earlier is None:
-                    raise
+                    searches = self.options.seeds * (self.options.folds or 1)
+                    raise UserError(error.advice(searches)) from None
         assert plan
         plan.budget = self.budget
         journal.set_note("plan", plan.model_dump())
@@ -194,10 +206,10 @@ class Search:
         closing = Clock()
         model.predict("validation" if self.options.validation_only else "test")
         parent.log({"seconds.predicting": closing.elapsed})
-        row.title, row.method = title(chosen), self.method
+        row.title = title(chosen)
         row.seconds = journal.note("spent") + closing.elapsed
         params = describe([fit.recipe for fit in model.members], model.ensembler)
         params |= session.provenance | {"seed": row.seed, "trial": chosen.number}
-        with recording(session.tracker.open(key, f"{row.label}: winner", "result", params)) as run:
+        with recording(session.tracker.open(key, row.label, "result", params)) as run:
             row.search_id = parent.id
             return publish(session, run, row, model, ["validation"])

@@ -29,9 +29,13 @@ def champion(trials: Sequence[Trial]) -> Trial:
 def best_heads(journal: Journal) -> list[Trial]:
     """The champion among the whole heads on each backbone, and their own champion first."""
     by_backbone: dict[str, list[Trial]] = {}
-    for trial in journal.found("heads"):
-        if trial.job.recipe and trial.last.state == "finished":
-            by_backbone.setdefault(repr(trial.job.recipe.backbone), []).append(trial)
+    whole = [(t, t.job.recipe) for t in journal.found("heads") if t.last.state == "finished"]
+    size = max((recipe.image_size for _, recipe in whole if recipe), default=0)
+    fewest = min((len(recipe.backbone) for _, recipe in whole if recipe), default=0)
+    for trial, recipe in whole:
+        # Smaller images are from a shorter budget. Pairs of backbones cost twice as much.
+        if recipe and (recipe.image_size, len(recipe.backbone)) == (size, fewest):
+            by_backbone.setdefault(repr(recipe.backbone), []).append(trial)
     if not (champions := [champion(trials) for trials in by_backbone.values()]):
         return []
     first = champion(champions)

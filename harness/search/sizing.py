@@ -9,8 +9,8 @@ from harness.data.split import PARTS
 from harness.training.costs import TrainingCost
 from harness.training.trainer import Trainer
 
-SCALES = (2, 1.75, 1.5, 1.25)
-"""The larger image sizes that a fine-tuning takes if all its epochs still fit."""
+SCALES = {2: 0.4, 1.5: 1, 1.25: 1}
+"""The larger sizes that a fine-tuning takes, if all its epochs fit in this share of its time."""
 GROWTH = 2.3
 """Cost grows with this power of the size: 2 for the pixels, and the rest for attention."""
 FEWEST_EPOCHS = 3
@@ -31,9 +31,10 @@ def affordable(
     cost = TrainingCost(trainer, recipe)
     if "image_size" in adjustable and cost.size_step:
         whole = cost.training(recipe.epochs) + _predicting(trainer, recipe, cost)
-        sizes = (cost.size_step * round(s * recipe.image_size / cost.size_step) for s in SCALES)
-        left = deadline - time.monotonic()
-        if size := next((s for s in sizes if scaled(whole, s, recipe.image_size) <= left), None):
+        left, usual, step = deadline - time.monotonic(), recipe.image_size, cost.size_step
+        sizes = {step * round(scale * usual / step): share for scale, share in SCALES.items()}
+        fitting = (s for s, share in sizes.items() if scaled(whole, s, usual) <= share * left)
+        if size := next(fitting, None):
             recipe = recipe.but(image_size=size)
             feed = trainer.feed(recipe)
             for part in PARTS:  # now, since decoding is in no estimate

@@ -17,6 +17,7 @@ HEADS_PASSES = 4
 """Between those, heads get the time of this many passes of a backbone over the training part."""
 HEAD_TRIALS = 40
 """So many fit in the stage's time, if each takes as long as it may."""
+SHORTEST_TRIAL = 1.5
 LAST_FIT_RATIO = 0.4
 """A last fit's time, beside that of the fine-tuning that it goes on from."""
 ENSEMBLE_SECONDS = 8
@@ -96,7 +97,7 @@ class Timetable:
             job.planned_seconds = self.for_fine_tuning()
         elif job.prunable:
             longest = stage * self.workers / HEAD_TRIALS * (6 if self.one_head else 1)
-            job.seconds = min(longest, left)
+            job.seconds = min(max(longest, SHORTEST_TRIAL), left)
         else:  # it must finish, since fine-tuning starts from a whole head
             job.seconds, job.planned_seconds = left, min(HEADS_SHARE[1] * self.budget / 3, left)
 

@@ -5,12 +5,15 @@ import hashlib
 import json
 import sys
 import uuid
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
 from harness.interfaces.component import Component
 
 KEY_LENGTH = 32
+_READ: dict[tuple[Path, Path], tuple[str, list[Path]]] = {}
+"""A file is read once, so that its key stays that of the code which is running."""
 
 
 def key_of(*parts: object) -> str:
@@ -31,9 +34,14 @@ def file_key(path: Path) -> str:
 @cache
 def source_key(module: str) -> str:
     """The key of an imported module's source, and of all that it may import from its project."""
-    file = getattr(sys.modules[module], "__file__", None)
-    if file is None:  # typed into a notebook: nothing stored by another process may match
-        return uuid.uuid4().hex
+    # A module typed into a notebook has no file. Nothing stored by another process may match it.
+    return key_of(files) if (files := source_files(module)) else uuid.uuid4().hex
+
+
+def source_files(module: str) -> dict[str, str]:
+    """The key of each of those files, by its path within the project."""
+    if (file := getattr(sys.modules[module], "__file__", None)) is None:
+        return {}
     root = Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]
     # Beside an installed package lie libraries. Beside a checked-out one lie its own modules.
     only = module.partition(".")[0] if root.name.endswith("-packages") else None
@@ -41,12 +49,13 @@ def source_key(module: str) -> str:
     waiting = [Path(file)]
     while waiting:
         if (path := waiting.pop()) not in sources:
-            sources[path], imported = _read_module(path, root, only)
+            if (path, root) not in _READ:
+                _READ[path, root] = _read_module(path, root, only)
+            sources[path], imported = _READ[path, root]
             waiting += imported
-    return key_of({path.relative_to(root).as_posix(): key for path, key in sources.items()})
+    return {path.relative_to(root).as_posix(): key for path, key in sources.items()}
 
 
-@cache
 def _read_module(path: Path, root: Path, only: str | None) -> tuple[str, list[Path]]:
     """A file's key, and the files under `root` that any import statement in it names."""
     names: list[list[str]] = []
@@ -62,10 +71,11 @@ def _read_module(path: Path, root: Path, only: str | None) -> tuple[str, list[Pa
     return file_key(path), [file for file in files if file.is_file()]
 
 
-def forget_sources() -> None:
-    """Call it before a module that may have been edited is run again."""
+def forget_sources(files: Collection[Path]) -> None:
+    """Call it before these files, which may have been edited, are run again."""
     source_key.cache_clear()
-    _read_module.cache_clear()
+    for entry in [entry for entry in _READ if entry[0] in files]:
+        del _READ[entry]
 
 
 def _describe(value: object) -> object:

@@ -69,8 +69,10 @@ def _row(run: Any) -> Row:
 class Tracker:
     """A benchmark's experiment."""
 
-    def __init__(self, workspace: Workspace, benchmark: str) -> None:
+    def __init__(self, workspace: Workspace, benchmark: str, patient_data: bool = False) -> None:
         self.workspace = workspace
+        self.may_identify = patient_data or not team_uri()
+        """Whether runs may hold ids, file names and images."""
         artifacts = None if team_uri() else workspace.artifacts.as_uri()
         # Without this tag, the UI opens on its view for language models.
         tags = {"mlflow.experimentKind": "custom_model_development"}
@@ -93,11 +95,11 @@ class Tracker:
         """The run with this key, set running. It is created if there is none."""
         for found in self._search(f"tags.`harness.key` = '{key}'"):
             self.client.update_run(found.info.run_id, "RUNNING")
-            return Run(self.client, found.info.run_id, is_new=False)
+            return Run(self, found.info.run_id, is_new=False)
         tags = {"harness.key": key, "harness.kind": kind}
         tags |= {"mlflow.parentRunId": parent} if parent else {}
         created = self.client.create_run(self.experiment, tags=tags, run_name=name)
-        run = Run(self.client, created.info.run_id, is_new=True)
+        run = Run(self, created.info.run_id, is_new=True)
         self.client.log_batch(run.id, params=[Param(*pair) for pair in _flatten(params)])
         return run
 
@@ -120,8 +122,8 @@ class Tracker:
 
 
 class Run:
-    def __init__(self, client: MlflowClient, id: str, is_new: bool) -> None:
-        self.client, self.id = client, id
+    def __init__(self, tracker: Tracker, id: str, is_new: bool) -> None:
+        self.client, self.id, self._may_identify = tracker.client, id, tracker.may_identify
         self._steps: dict[str, int] = {}
         self._is_new = is_new
 
@@ -155,6 +157,8 @@ class Run:
         self.client.log_batch(self.id, tags=[RunTag(k, v[:TAG_LENGTH]) for k, v in tags.items()])
 
     def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], **tags: str) -> None:
+        if "error" in tags and not self._may_identify:
+            tags["error"] = "See the terminal: an error may name a patient's file."
         if tags:
             self.tag({f"harness.{name}": value for name, value in tags.items()})
         self.client.set_terminated(self.id, status)

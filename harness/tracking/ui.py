@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from typing import NoReturn
+from urllib.parse import urlencode
 
 from harness.errors import UserError
 from harness.terminal import console, say
@@ -14,15 +15,16 @@ from harness.workspace import Workspace
 HOST = "127.0.0.1"
 
 
-def serve(workspace: Workspace, port: int, experiment: str | None) -> NoReturn:
-    """Become the MLflow server, until it is interrupted."""
+def serve(workspace: Workspace, port: int, experiment: str | None, order: str) -> NoReturn:
+    """Become the MLflow server, until it is interrupted. Runs are shown by the metric `order`."""
     if (team := team_uri()) and team.startswith("http"):
         raise UserError(f"Runs go to {without_credentials(team)}. Open that in a browser.")
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
         raise UserError(f"Can't use port {port}: {error.strerror}. Pass another --port.") from None
-    page = f"#/experiments/{experiment}/runs" if experiment else ""
+    view = urlencode({"workflowType": "machine_learning", "orderByKey": f"metrics.`{order}`"})
+    page = f"#/experiments/{experiment}/runs?{view}" if experiment else ""
     address = f"http://{HOST}:{port}/{page}"
     say(f"MLflow is starting at {address}\nCtrl-C stops it.")
     if console.is_terminal:
@@ -34,4 +36,5 @@ def serve(workspace: Workspace, port: int, experiment: str | None) -> NoReturn:
     }
     command = [sys.executable, "-m", "mlflow", "ui", "--host", HOST, "--port", str(port)]
     command += ["--workers", "1", "--artifacts-destination", str(workspace.artifacts)]
+    command += ["--uvicorn-opts", "--no-access-log"]
     os.execve(sys.executable, command, os.environ | settings)

@@ -2,17 +2,21 @@
 
 import logging
 import shutil
+import sys
 import warnings
-from importlib.metadata import version
+from importlib.metadata import entry_points, version
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from mlflow import pyfunc
 
 from harness.errors import UserError, cause
+from harness.plugin_files import module_name, own_files
+from harness.registry import registry
 from harness.review.sheet import estimate, markdown_text
 from harness.stores.files import writing
 from harness.stores.manifest import weights_path
@@ -31,10 +35,17 @@ def export(model: SavedModel, out: Path) -> None:
         raise UserError(f"{out} exists already. Pass another --out.")
     with writing(out) as folder:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
+        modules = _modules(model)
+        loose = [file for file in registry().files if module_name(file) in modules]
+        code = {str(f) for file in loose for f in own_files(sys.modules[module_name(file)])}
         pyfunc.save_model(
             str(folder),
             loader_module="harness.using.pyfunc",
-            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in REQUIRED],
+            pip_requirements=[
+                f"{name}=={version(name).partition('+')[0]}" for name in _needed(modules)
+            ],
+            code_paths=sorted(code) or None,
+            metadata={"plugins": [file.name for file in loose]},
         )
         for file in (model.folder / "manifest.json", *model.folder.glob("*.safetensors")):
             shutil.copyfile(file, folder / file.name)
@@ -42,7 +53,21 @@ def export(model: SavedModel, out: Path) -> None:
         for number, member in enumerate(model.members):
             say(f"Writing ONNX for {member.recipe.title}")
             gaps.append(_onnx(member, weights_path(folder, number).with_suffix(".onnx")))
-        (folder / "README.md").write_text(_card(model, gaps), encoding="utf-8")
+        (folder / "README.md").write_text(
+            _card(model, gaps, _needed(modules), loose), encoding="utf-8"
+        )
+
+
+def _modules(model: SavedModel) -> set[str]:
+    """The top-level modules that its components come from."""
+    used = [component for recipe in model.recipes for component in recipe.components()]
+    return {type(c).__module__.partition(".")[0] for c in (*used, model.ensembler) if c}
+
+
+def _needed(modules: set[str]) -> list[str]:
+    points = entry_points(group="harness")
+    own = [p.dist.name for p in points if p.dist and p.module.partition(".")[0] in modules]
+    return list(dict.fromkeys([*REQUIRED, *own]))
 
 
 def _onnx(member: SavedMember, path: Path) -> float:
@@ -66,13 +91,17 @@ def _onnx(member: SavedMember, path: Path) -> float:
         except torch.onnx.OnnxExporterError as error:
             why = cause(error.__cause__ or error).partition("\n")[0]
             raise UserError(f"{member.recipe.title} can't be written as ONNX. {why}") from None
+    graph = onnx.load(path)
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    onnx.save(graph, path)
     [found] = onnxruntime.InferenceSession(path).run(None, {"images": check})
     if not (gap := float(np.abs(found - expected).max())) <= TOLERANCE:
         raise UserError(f"The ONNX of {member.recipe.title} is {gap:.2g} from PyTorch.")
     return gap
 
 
-def _card(model: SavedModel, gaps: list[float]) -> str:
+def _card(model: SavedModel, gaps: list[float], needed: list[str], loose: list[Path]) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, ""),
         undefined=StrictUndefined,
@@ -86,4 +115,6 @@ def _card(model: SavedModel, gaps: list[float]) -> str:
         members=zip(model.recipes, gaps, strict=True),
         thresholds=thresholds_of(model, Rule.parse("f1")),
         estimate=estimate,
+        needed=needed,
+        loose=[file.name for file in loose],
     )

@@ -13,6 +13,7 @@ from harness.data.folders import files_under, is_image
 from harness.errors import UserError
 from harness.evaluation.predictions import predictions_table
 from harness.stores.manifest import Evidence
+from harness.terminal import say
 from harness.using.saved import SavedModel
 from harness.using.thresholds import Rule, Threshold, fit_thresholds, questions
 
@@ -41,6 +42,8 @@ def thresholds_of(model: SavedModel, rule: Rule) -> list[Threshold]:
 
 def predict(model: SavedModel, given: Sequence[Path], rule: Rule) -> Predictions:
     thresholds, paths = thresholds_of(model, rule), _files(given)
+    if model.manifest.result.protocol == "published":
+        say("This model was trained under the published protocol, so its test rates are inflated.")
     probabilities, unreadable = model.predict(paths)
     stems = Counter(path.stem for path in paths)
     paths = [path for path in paths if path not in unreadable]

@@ -1,12 +1,16 @@
 """What `mlflow.pyfunc.load_model` calls to open an exported folder."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from mlflow.models import Model
 
 from harness.errors import UserError
+from harness.plugin_files import module_name
+from harness.registry import registry
 from harness.using.predict import predict
 from harness.using.saved import SavedModel
 from harness.using.thresholds import Rule
@@ -29,4 +33,7 @@ class Loaded:
 
 
 def _load_pyfunc(path: str) -> Loaded:
+    for name in (Model.load(path).metadata or {})["plugins"]:
+        if module_name(file := Path(path, "code", name)) not in sys.modules:
+            registry().load_file(file)
     return Loaded(Path(path))

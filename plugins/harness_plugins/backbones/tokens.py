@@ -25,8 +25,7 @@ def choose_patches(images: Tensor, patch: int, count: int, at_random: bool) -> T
         )
         ranks = sorted(range(side**2), key=outwards.__getitem__)
         order = 1 - torch.tensor(ranks, device=images.device) / side**2
-    places: Tensor = torch.topk(inside + order / 2, count).indices
-    return places
+    return torch.as_tensor(torch.topk(inside + order / 2, count).indices)
 
 
 def as_map(tokens: Tensor) -> Tensor:
