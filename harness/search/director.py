@@ -104,7 +104,7 @@ class Director:
         return self.time.for_fine_tuning() > max([least + 5, *(t.seconds / 3 for t in done[:1])])
 
     def _fine_tuning(self) -> Trial:
-        """The best head at its own size, then on larger images; the next backbone, then variations."""
+        """The best head at its size, then on larger images; the next backbone; variations."""
         parents, count = self._parents(), len(self.journal.counted("fine-tuning"))
         parents = [parents[0], *parents[:2]]
         parent = parents[count if count < len(parents) else 0]

@@ -25,13 +25,13 @@ def choose_patches(images: Tensor, patch: int, count: int, at_random: bool) -> T
         )
         ranks = sorted(range(side**2), key=outwards.__getitem__)
         order = 1 - torch.tensor(ranks, device=images.device) / side**2
-    return torch.as_tensor(torch.topk(inside + order / 2, count).indices)
+    return torch.topk(inside + order / 2, count).indices
 
 
 def as_map(tokens: Tensor) -> Tensor:
     """From [batch, places, channels] to [batch, channels, side, side]."""
     side = math.isqrt(tokens.shape[1])
-    return tokens.unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return torch.unflatten(tokens, 1, (side, side)).permute(0, 3, 1, 2)
 
 
 def as_tokens(grid: Tensor) -> Tensor:
