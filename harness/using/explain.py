@@ -81,7 +81,8 @@ def _maps(member: SavedMember, image: Image, column: int) -> Maps:
         return member.one_view(images).double().logit(eps=1e-12).float()
 
     size = len(image)
-    blurred = cv2.GaussianBlur(image, (0, 0), size / REGIONS / 2)
+    # A median wipes lesions out and keeps the fundus's edge. A mean would only smear them.
+    blurred = cv2.medianBlur(image, min(2 * size // REGIONS, 255) | 1)
     sharp, baseline = hardware.as_images(torch.from_numpy(np.stack([image, blurred]))).split(1)
     cams = [
         LayerGradCam(log_odds, layer).attribute(
