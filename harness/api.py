@@ -16,7 +16,7 @@ from harness.interfaces.component import Fidelity
 from harness.registry import invalid, registry
 from harness.results import Protocol, Report, Scores
 from harness.running.clock import Clock
-from harness.stores.files import writing
+from harness.stores.files import needing_room, writing
 from harness.workspace import DEFAULT_WORKDIR, Workspace
 
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from harness.data.audit import Audit
     from harness.evaluation.cases import Cases
     from harness.review.compare import Comparison
+    from harness.running.inputs import Downloads
+    from harness.stores.cleaning import Space
     from harness.testing import Checked
     from harness.using.explain import Explanation
     from harness.using.predict import Predictions
@@ -40,14 +42,18 @@ class Place(TypedDict, total=False):
 
 class DataOptions(Place, total=False):
     data: Where | None
+    cache_dir: Where | None
     settings: Mapping[str, Any]
 
 
-class BenchOptions(DataOptions, total=False):
+class RecipeOptions(DataOptions, total=False):
     only: Sequence[str]
     fidelity: Fidelity | None
-    protocol: Protocol
     substitutes: Mapping[str, str]
+
+
+class BenchOptions(RecipeOptions, total=False):
+    protocol: Protocol
     seed: int
     seeds: int
     folds: int | None
@@ -59,23 +65,42 @@ class BenchOptions(DataOptions, total=False):
     trials: int | None
     workers: int | None
     ray_address: str | None
+    stall_limit: str | None
 
 
 def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOptions]) -> Report:
     """Run a benchmark's recipes, or search for its best model."""
     clock, chosen, loaded = Clock(), _options(options), load_benchmark(benchmark)
     if search or chosen.vary:
-        from harness.search.run import run_searches
-
-        rows = run_searches(loaded, chosen, clock)
+        from harness.search.run import run_searches as run
     else:
-        for name in ("budget", "trials", "workers", "ray_address"):
+        for name in ("budget", "trials"):
             if getattr(chosen, name) is not None:
-                raise UserError(f"--{name.replace('_', '-')} goes with --search.")
-        from harness.running.table import run_table
+                raise UserError(f"--{name} goes with --search.")
+        from harness.running.table import run_table as run
+    from harness.tracking.stranded import attended
 
-        rows = run_table(loaded, chosen, clock)
+    workspace = Workspace.open(chosen.workdir, chosen.cache_dir)
+    with attended(workspace), needing_room(workspace.root):
+        rows = run(loaded, chosen, clock)
     return Report(benchmark=loaded.name, protocol=chosen.protocol, rows=rows)
+
+
+def download(benchmark: Where, **options: Unpack[RecipeOptions]) -> "Downloads":
+    """Put the data, and the weights that its recipes and search may use, in the work directory."""
+    from harness.config.resolve import resolve_entries
+    from harness.running.inputs import download
+    from harness.running.session import choose_fidelity, search_fidelity
+    from harness.search.gather import find_backbones
+
+    chosen, loaded = _options(options), load_benchmark(benchmark)
+    fidelities = {choose_fidelity(loaded, chosen, on_gpu) for on_gpu in (False, True)}
+    entries = [entry for at in sorted(fidelities) for entry in resolve_entries(loaded, chosen, at)]
+    backbones = [backbone for entry in entries for backbone in entry.backbones]
+    if not chosen.only:
+        searching = chosen.model_copy(update={"substitutes": {}})
+        backbones += find_backbones(loaded, searching, search_fidelity(loaded, chosen), None)
+    return download(loaded, chosen, backbones)
 
 
 def audit(benchmark: Where, **options: Unpack[DataOptions]) -> "Audit":
@@ -84,8 +109,8 @@ def audit(benchmark: Where, **options: Unpack[DataOptions]) -> "Audit":
     from harness.running.setup import load_data
 
     chosen, loaded = _options(options), load_benchmark(benchmark)
-    workspace = Workspace.open(chosen.workdir)
-    data = load_data(loaded, chosen, workspace, Clock(), lenient=True)
+    with (workspace := Workspace.open(chosen.workdir, chosen.cache_dir)).in_use():
+        data = load_data(loaded, chosen, workspace, Clock(), lenient=True)
     found = audit(data)
     if found.pairs:
         sheet = workspace.audits / f"{loaded.name}-{data.fingerprint[:8]}.jpg"
@@ -111,7 +136,8 @@ def transfer(
     from harness.using.transfer import transfer
 
     model = _model(run, chosen := _options(options))
-    return transfer(model, _cases(benchmark, chosen), labels or {}, Workspace.open(chosen.workdir))
+    workspace = Workspace.open(chosen.workdir, chosen.cache_dir)
+    return transfer(model, _cases(benchmark, chosen), labels or {}, workspace)
 
 
 def leaderboard(benchmark: Where, workdir: Where = DEFAULT_WORKDIR) -> Report:
@@ -188,6 +214,22 @@ def export(run: Where, out: Where | None = None, **place: Unpack[Place]) -> Path
     return folder
 
 
+def clean(
+    workdir: Where = DEFAULT_WORKDIR,
+    cache_dir: Where | None = None,
+    *,
+    trained: bool = False,
+    dry_run: bool = False,
+) -> "Space":
+    """Free the caches, and with `trained` the weights that only save training again."""
+    from harness.stores.cleaning import clean
+
+    if not (Path(workdir).expanduser() / "format").is_file():
+        raise UserError(f"{workdir} is not a work directory. Name one with --workdir.")
+    workspace = Workspace.open(workdir, Path(cache_dir) if cache_dir else None)
+    return clean(workspace, trained=trained, dry_run=dry_run)
+
+
 def plugins(**place: Unpack[Place]) -> "Catalogue":
     """What is installed."""
     from harness.catalogue import catalogue
@@ -223,12 +265,11 @@ def _options(options: Mapping[str, Any]) -> Options:
 
 def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
     """Results can be reviewed by name, without the benchmark's file."""
-    from harness.tracking.store import connection
+    from harness.tracking.client import Client
 
-    if Path(benchmark).suffix.lower() != ".toml":
-        with connection(workspace) as client:
-            if client.get_experiment_by_name(str(benchmark)):
-                return str(benchmark)
+    is_file = Path(benchmark).suffix.lower() == ".toml"
+    if not is_file and Client(workspace).get_experiment_by_name(str(benchmark)):
+        return str(benchmark)
     return load_benchmark(benchmark).name
 
 
@@ -238,7 +279,8 @@ def _cases(benchmark: Where, options: Options) -> "Cases":
     from harness.running.setup import load_data, load_scorer
 
     loaded = load_benchmark(benchmark)
-    data = load_data(loaded, options, Workspace.open(options.workdir), Clock(), lenient=False)
+    with (workspace := Workspace.open(options.workdir, options.cache_dir)).in_use():
+        data = load_data(loaded, options, workspace, Clock(), lenient=False)
     return Cases.of(data, audit(data), load_scorer(loaded, data.task))
 
 

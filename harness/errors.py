@@ -12,6 +12,10 @@ class MissingWeightsError(UserError):
     """A backbone's pretrained weights can't be had."""
 
 
+class FatalError(UserError):
+    """It is no one recipe's fault, so it stops the command. The same command then resumes."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a wrong name, with the nearest right ones."""
     names = sorted(known)

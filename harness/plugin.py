@@ -15,6 +15,7 @@ from harness.interfaces.sampler import Draws, Sampler, TrainingSet
 from harness.interfaces.space import Choice, Range
 from harness.interfaces.task import Task
 from harness.registry import build
+from harness.stores.weights import hub_file
 
 __all__ = [
     "Augmentation",
@@ -44,5 +45,6 @@ __all__ = [
     "build",
     "flags",
     "hookimpl",
+    "hub_file",
     "read_table",
 ]

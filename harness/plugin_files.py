@@ -37,9 +37,9 @@ def run_file(path: Path) -> ModuleType:
 
 
 def own_files(module: ModuleType) -> list[Path]:
-    """The file, and what it imports from its folder. In a clone, the harness may lie there too."""
+    """The file, and what it imports from its folder."""
     folder = Path(module.__file__ or "").parent
-    return [folder / n for n in source_files(module.__name__) if not n.startswith("harness/")]
+    return [folder / name for name in source_files(module.__name__)]
 
 
 def _forget_helpers(module: ModuleType, path: Path) -> None:

@@ -1,5 +1,6 @@
 """Backbones, preprocessing, losses and ensemblers."""
 
+import huggingface_hub
 import numpy as np
 import pytest
 import timm
@@ -11,7 +12,7 @@ from harness.errors import MissingWeightsError, UserError
 from harness.interfaces.ensembler import Validation
 from harness.interfaces.task import Task
 from harness.training.backbones import build_backbone
-from harness_plugins.backbones import Timm, timm_models
+from harness_plugins.backbones import Timm
 from harness_plugins.backbones.tokens import choose_patches
 from harness_plugins.ensemblers import Average, Bagging, Boosting, Greedy, Stacking, Weighted
 from harness_plugins.losses import Asymmetric, CrossEntropy, Focal, Ordinal
@@ -31,8 +32,8 @@ def test_timm_models_give_a_map_and_a_summary(model, side):
 
 def test_cached_weights_load_without_the_hub_and_key_the_backbone(tmp_path, monkeypatch):
     file, backbone = tmp_path / "model.safetensors", Timm(model="test_resnet")
-    monkeypatch.setattr(timm_models, "try_to_load_from_cache", lambda *_: str(file))
-    monkeypatch.delattr(timm_models, "hf_hub_download")
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(file))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
     keys = []
     for _ in range(2):
         original = timm.create_model("test_resnet").eval()
@@ -49,8 +50,8 @@ def test_weights_that_cannot_be_had_name_the_model_and_the_way_out(monkeypatch):
     def refuse(*_):
         raise OSError("403 Forbidden")
 
-    monkeypatch.setattr(timm_models, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(timm_models, "hf_hub_download", refuse)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     with pytest.raises(MissingWeightsError, match=r"resnet152d\.ra2_in1k \(403.*--substitute"):
         Timm(model="resnet152d.ra2_in1k").build(64)
 

@@ -12,13 +12,15 @@ from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.errors import MissingWeightsError
 from harness.running.clock import Clock
-from harness.search import plan, selection, sizing
-from harness.search.cluster import guard, share_out
+from harness.search import plan, selection
 from harness.search.director import Director
 from harness.search.gather import find_candidates
-from harness.search.jobs import Job, Update
 from harness.search.journal import Journal, Trial
 from harness.search.timetable import Timetable
+from harness.training import sizing
+from harness.workers.cluster import guard
+from harness.workers.jobs import Job, Update
+from harness.workers.pool import share_out
 from harness_plugins.backbones import Timm
 
 
@@ -28,19 +30,24 @@ def candidates(trainer, **options):
 
 
 @pytest.mark.parametrize(
-    "cpus, gpus, workers, expected",
+    "nodes, workers, gigabytes, expected",
     [
-        (2, 0, None, (2, {"CPU": 1}, 1, 2)),
-        (64, 0, None, (16, {"CPU": 4}, 8, 8)),
-        (8, 0, 1, (1, {"CPU": 8}, 1, 8)),
-        (2, 0, 3, (3, {"CPU": 0.5}, 1, 2)),
-        (16, 2, None, (2, {"CPU": 8, "GPU": 1}, 2, 8)),
-        (16, 2, 5, (5, {"CPU": 3, "GPU": 0.3333}, 5, 3)),
+        ([(2, 0)], None, 24, (2, {"CPU": 1}, 1, 2)),
+        ([(64, 0)], None, 256, (16, {"CPU": 4}, 8, 8)),
+        ([(64, 0)], None, 8, (4, {"CPU": 16}, 1, 64)),
+        ([(8, 0)], 1, 24, (1, {"CPU": 8}, 1, 8)),
+        ([(2, 0)], 3, 24, (3, {"CPU": 0.6666}, 1, 2)),
+        ([(16, 2)], None, 24, (2, {"CPU": 8, "GPU": 1}, 2, 8)),
+        ([(16, 2)], 5, 24, (5, {"CPU": 3, "GPU": 0.3333}, 5, 3)),
+        ([(64, 0), (32, 4), (6, 2)], None, None, (6, {"CPU": 3, "GPU": 1}, 6, 3)),
+        ([(0, 0), (48, 0), (16, 0)], None, None, (32, {"CPU": 2}, 32, 2)),
     ],
 )
-def test_cpus_and_gpus_are_shared_out(cpus, gpus, workers, expected):
-    pool = share_out(cpus, gpus, workers, local=True)
+def test_cpus_and_gpus_are_shared_out(nodes, workers, gigabytes, expected):
+    nodes = [{"CPU": cpus, "GPU": gpus} for cpus, gpus in nodes]
+    pool = share_out(nodes, workers, gigabytes)
     assert (pool.workers, pool.resources, pool.fine_tunings, pool.fine_tuning_threads) == expected
+    assert pool.places(nodes) >= pool.workers
 
 
 def test_the_guard_fails_loudly_if_ray_has_changed(monkeypatch):
@@ -68,7 +75,7 @@ def play(trainer, journal, budget, trials=None, state="finished", **options):
     costs, images = {b.title: 0.02 for b in found.backbones}, {"train": 1000, "test": 500}
     made = plan.Plan(budget=budget, backbones=[0, 1], image_size=64, images=images, cost=costs)
     time = Timetable(made, journal, clock, workers=1, lanes=1, one_head=False, last_fits=True)
-    director = Director(journal, found, time, share_out(1, 0, None, True), trials)
+    director = Director(journal, found, time, share_out([{"CPU": 1}], None, 24), trials)
     while trial := director.next_trial([]):
         director.equip(trial.job)
         trial.seconds = trial.job.planned_seconds or trial.job.seconds or 0.3

@@ -141,7 +141,7 @@ def test_a_search_whose_trials_all_fail_says_why(demo_folder, workdir):
 CLUSTER = """
 import os, subprocess, sys
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-from harness.search.cluster import guard
+from harness.workers.cluster import guard
 import ray
 guard()
 cluster = ray.init(

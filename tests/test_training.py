@@ -113,13 +113,14 @@ def test_a_resumed_training_ends_with_the_same_weights(trainer, tmp_path, change
     fit = other.fit(chosen, 0, lambda curves: epochs_run.append(len(curves)))
     assert epochs_run == [2, 3]
     assert same(unbroken, other.fits.weights(fit))
-    assert not other.checkpoint(chosen, 0).exists()
+    assert other.checkpoint(chosen, 0).load() is None
 
 
 def test_a_truncated_checkpoint_starts_the_training_again(trainer):
     training = trainer.start(recipe(), 0)
     training.run_epoch()
-    training.checkpoint.write_bytes(training.checkpoint.read_bytes()[:2000])
+    [path] = trainer.workspace.fits.glob("checkpoints/*")
+    path.write_bytes(path.read_bytes()[:2000])
     assert trainer.start(recipe(), 0).progress.curves == []
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from harness.cli.bench import bench
+from harness.cli.bench import bench, clean, download
 from harness.cli.extend import check, new, plugins
 from harness.cli.init import init
 from harness.cli.review import audit, compare, leaderboard, report, score, ui
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(bench, init, audit),
+    *(bench, init, audit, download, clean),
     *(leaderboard, compare, report, ui, score),
     *(predict, explain, export),
     *(plugins, new, check),

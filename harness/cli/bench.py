@@ -1,4 +1,4 @@
-"""`harness bench`"""
+"""`harness bench`, and the commands that get its work directory ready and tidy it."""
 
 from typing import Annotated, Literal
 
@@ -6,13 +6,18 @@ from typer import Exit, Option
 
 from harness.cli.options import (
     Benchmark,
+    CacheDir,
     Data,
+    Fidelity,
     Json,
+    Only,
     Plugins,
     Settings,
+    Substitutes,
     Workdir,
-    parse_settings,
+    data_options,
     parse_values,
+    recipe_options,
 )
 from harness.workspace import DEFAULT_WORKDIR
 
@@ -20,20 +25,14 @@ from harness.workspace import DEFAULT_WORKDIR
 def bench(
     benchmark: Benchmark,
     data: Data = None,
-    only: Annotated[str, Option(metavar="RECIPE,...", help="Run or tune just these.")] = "",
-    fidelity: Annotated[
-        Literal["paper", "quick", "smoke"] | None,
-        Option(help="The recipes' size. By default paper on a GPU, and quick on a CPU."),
-    ] = None,
+    only: Only = "",
+    fidelity: Fidelity = None,
     protocol: Annotated[
         Literal["held-out", "published"],
         Option(help="`published` repeats the papers' leaks, to measure what they add."),
     ] = "held-out",
     settings: Settings = None,
-    substitute: Annotated[
-        list[str] | None,
-        Option(metavar="OLD=NEW", help="Use another backbone for one. The rows say so."),
-    ] = None,
+    substitutes: Substitutes = None,
     seed: Annotated[int, Option(help="Seeds training and search, never the split.")] = 0,
     seeds: Annotated[int, Option(help="Repeat with this many seeds, from --seed up.")] = 1,
     folds: Annotated[
@@ -55,47 +54,87 @@ def bench(
     ] = None,
     trials: Annotated[int | None, Option(help="How many of the search's trials train.")] = None,
     workers: Annotated[
-        int | None, Option(help="Trials at once. By default one for each GPU, or CPU core.")
+        int | None, Option(help="Trials or recipes at once. By default, one for each GPU.")
     ] = None,
     ray_address: Annotated[
         str | None, Option(metavar="ADDRESS", help="Join this Ray cluster.")
+    ] = None,
+    stall_limit: Annotated[
+        str | None, Option(metavar="TIME", help="Fail a worker's job after so long without a step.")
     ] = None,
     patient_data: Annotated[
         bool, Option("--patient-data", help="Let ids and images go to a team's MLflow server.")
     ] = False,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
+    cache_dir: CacheDir = None,
     as_json: Json = False,
 ) -> None:
     """Run a benchmark's recipes, or search for its best model."""
     from harness import api
     from harness.cli import display
-    from harness.config.options import parse_pairs
 
+    common = data_options(data, settings, plugins, workdir, cache_dir)
     with display.stdout_kept_clean():
         report = api.bench(
             benchmark,
             search=search,
-            data=data,
-            only=[name.strip() for name in only.split(",") if name.strip()],
-            fidelity=fidelity,
+            **recipe_options(only, fidelity, substitutes, common),
             protocol=protocol,
-            settings=parse_settings(settings),
-            substitutes=parse_pairs("--substitute", substitute or []),
             seed=seed,
             seeds=seeds,
             folds=folds,
             vary=parse_values(vary),
             patient_data=patient_data,
-            plugins=plugins or [],
             validation_only=validation_only,
             skip_missing_images=skip_missing_images,
             budget=budget,
             trials=trials,
             workers=workers,
             ray_address=ray_address,
-            workdir=workdir,
+            stall_limit=stall_limit,
         )
     display.show(report, as_json, display.results)
     if any(row.status == "failed" for row in report.rows):
         raise Exit(1)
+
+
+def download(
+    benchmark: Benchmark,
+    data: Data = None,
+    only: Only = "",
+    fidelity: Fidelity = None,
+    settings: Settings = None,
+    substitutes: Substitutes = None,
+    plugins: Plugins = None,
+    workdir: Workdir = DEFAULT_WORKDIR,
+    as_json: Json = False,
+) -> None:
+    """Get the data and weights, for a machine without a network."""
+    from harness import api
+    from harness.cli import display
+
+    common = data_options(data, settings, plugins, workdir)
+    with display.stdout_kept_clean():
+        found = api.download(benchmark, **recipe_options(only, fidelity, substitutes, common))
+    display.show(found, as_json, display.downloads)
+    if found.missing:
+        raise Exit(1)
+
+
+def clean(
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show the sizes.")] = False,
+    trained: Annotated[
+        bool,
+        Option("--trained", help="Also the weights and checkpoints that searches resume from."),
+    ] = False,
+    workdir: Workdir = DEFAULT_WORKDIR,
+    cache_dir: CacheDir = None,
+    as_json: Json = False,
+) -> None:
+    """Free the space that caches take. Results and their models stay."""
+    from harness import api
+    from harness.cli import display
+
+    found = api.clean(workdir, cache_dir, trained=trained, dry_run=dry_run)
+    display.show(found, as_json, display.space)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from pydantic import BaseModel
 from rich import box
 from rich.console import Console, RenderableType
+from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from harness.catalogue import Catalogue
     from harness.data.audit import Audit
     from harness.review.compare import Comparison
+    from harness.running.inputs import Downloads
+    from harness.stores.cleaning import Space
     from harness.testing import Checked
     from harness.using.thresholds import Threshold
     from harness.using.transfer import Transfer
@@ -147,6 +150,23 @@ def audit(found: "Audit") -> Lines:
     if found.contact_sheet:
         yield f"The pairs side by side: {found.contact_sheet}"
     yield "--json lists them all."
+
+
+def downloads(found: "Downloads") -> Lines:
+    if found.data:
+        yield f"Data: {found.data}"
+    yield from (f"Weights: {name}" for name in found.weights)
+    yield from (f"Missing: {what}. {why}" for what, why in found.missing.items())
+    yield f"Copy {found.workdir} to the other machine, and pass it as --workdir there."
+
+
+def space(found: "Space") -> Lines:
+    for title, sizes in ("freed", found.freed), ("could be freed", found.kept):
+        if sizes:
+            rows = {**sizes, "all": sum(sizes.values())}
+            yield _table([title, "size"], [[name, decimal(size)] for name, size in rows.items()])
+    if not (found.freed or found.kept):
+        yield "There is nothing to free."
 
 
 def catalogue(found: "Catalogue") -> Lines:

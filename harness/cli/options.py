@@ -1,9 +1,12 @@
 """The arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from harness.api import DataOptions, RecipeOptions
 
 Benchmark = Annotated[
     str, Argument(metavar="BENCHMARK", help="A registered name, such as mured, or a TOML file.")
@@ -12,6 +15,21 @@ Data = Annotated[
     Path | None, Option(metavar="DIR", help="The data folder. Without it, open data is downloaded.")
 ]
 Workdir = Annotated[Path, Option(metavar="DIR", help="Where results and caches are kept.")]
+CacheDir = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR", envvar="HARNESS_CACHE_DIR", help="Keep caches here, as on scratch space."
+    ),
+]
+Only = Annotated[str, Option(metavar="RECIPE,...", help="Just these recipes.")]
+Fidelity = Annotated[
+    Literal["paper", "quick", "smoke"] | None,
+    Option(help="The recipes' size. By default paper on a GPU, and quick on a CPU."),
+]
+Substitutes = Annotated[
+    list[str] | None,
+    Option("--substitute", metavar="OLD=NEW", help="Use another backbone for one. Rows say so."),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Plugins = Annotated[
     list[Path] | None,
@@ -30,10 +48,32 @@ Settings = Annotated[
 ]
 
 
-def parse_settings(pairs: list[str] | None) -> dict[str, Any]:
+def data_options(
+    data: Data, settings: Settings, plugins: Plugins, workdir: Workdir, cache_dir: CacheDir = None
+) -> "DataOptions":
     from harness.config.options import parse_pairs, parse_value
 
-    return {key: parse_value(text) for key, text in parse_pairs("--set", pairs or []).items()}
+    pairs = parse_pairs("--set", settings or []).items()
+    return {
+        "data": data,
+        "settings": {key: parse_value(text) for key, text in pairs},
+        "plugins": plugins or [],
+        "workdir": workdir,
+        "cache_dir": cache_dir,
+    }
+
+
+def recipe_options(
+    only: Only, fidelity: Fidelity, substitutes: Substitutes, others: "DataOptions"
+) -> "RecipeOptions":
+    from harness.config.options import parse_pairs
+
+    return {
+        **others,
+        "only": [name.strip() for name in only.split(",") if name.strip()],
+        "fidelity": fidelity,
+        "substitutes": parse_pairs("--substitute", substitutes or []),
+    }
 
 
 def parse_values(pairs: list[str] | None) -> dict[str, list[Any]]:

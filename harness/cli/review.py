@@ -5,7 +5,16 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from harness.cli.options import Benchmark, Data, Json, Plugins, Settings, Workdir, parse_settings
+from harness.cli.options import (
+    Benchmark,
+    CacheDir,
+    Data,
+    Json,
+    Plugins,
+    Settings,
+    Workdir,
+    data_options,
+)
 from harness.errors import UserError
 from harness.workspace import DEFAULT_WORKDIR
 
@@ -49,14 +58,8 @@ def compare(
     from harness import api
     from harness.cli import display
 
-    found = api.compare(
-        *names,
-        benchmark=benchmark,
-        data=data,
-        settings=parse_settings(settings),
-        plugins=plugins or [],
-        workdir=workdir,
-    )
+    options = data_options(data, settings, plugins, workdir)
+    found = api.compare(*names, benchmark=benchmark, **options)
     display.show(found, as_json, display.comparison)
 
 
@@ -111,10 +114,7 @@ def score(
     from harness.cli import display
     from harness.config.options import parse_pairs
 
-    options = api.DataOptions(
-        data=data, settings=parse_settings(settings), plugins=plugins or [], workdir=workdir
-    )
-    path = Path(predictions)
+    options, path = data_options(data, settings, plugins, workdir), Path(predictions)
     if not (mapping or path.is_dir()) and (path.suffix or path.is_file()):
         display.show(api.score(benchmark, path, **options), as_json, display.scores)
         return
@@ -129,16 +129,14 @@ def audit(
     settings: Settings = None,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
+    cache_dir: CacheDir = None,
     as_json: Json = False,
 ) -> None:
     """Count the data, and find missing files, duplicates and leaks."""
     from harness import api
     from harness.cli import display
 
-    changes = parse_settings(settings)
-    found = api.audit(
-        benchmark, data=data, settings=changes, plugins=plugins or [], workdir=workdir
-    )
+    found = api.audit(benchmark, **data_options(data, settings, plugins, workdir, cache_dir))
     display.show(found, as_json, display.audit)
 
 

@@ -48,7 +48,8 @@ class SearchSection(Section):
 
 
 class Benchmark(Section):
-    name: str
+    name: str = Field(pattern=r"^[^/\\:]+$")
+    """It is part of file names in the work directory, so it can't be a path."""
     title: str = ""
     version: int = 1
     """Raised when the training data or the metrics change, so that old rows rank apart."""

@@ -21,6 +21,7 @@ class Options(BaseModel):
 
     data: Path | None = None
     workdir: Path = DEFAULT_WORKDIR
+    cache_dir: Path | None = None
     plugins: list[Path] = []
     only: list[str] = []
     fidelity: Fidelity | None = None
@@ -42,6 +43,7 @@ class Options(BaseModel):
     trials: int | None = Field(None, ge=1)
     workers: int | None = Field(None, ge=1)
     ray_address: str | None = None
+    stall_limit: str | None = None
 
     @property
     def dataset_settings(self) -> dict[str, Any]:
@@ -91,4 +93,4 @@ def parse_duration(text: str) -> float:
         seconds = sum(float(n) * units[unit] for n, unit in re.findall(term, text.lower()))
         if seconds > 0:
             return seconds
-    raise UserError(f"A budget is a time with its unit, such as 90s, 15m or 1h30m; got {text!r}.")
+    raise UserError(f"A time needs its unit, as in 90s, 15m or 1h30m; got {text!r}.")

@@ -29,6 +29,10 @@ class Entry:
     ensembler: Ensembler | None = None
     substituted: tuple[str, ...] = ()
 
+    @property
+    def backbones(self) -> list[Backbone]:
+        return [backbone for recipe in self.recipes for backbone in recipe.backbone]
+
 
 def resolve_entries(benchmark: Benchmark, options: Options, fidelity: Fidelity) -> list[Entry]:
     used = {

@@ -9,8 +9,8 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
+from harness import allocation
 from harness.config.benchmark import Benchmark, Shares, as_table
 from harness.config.options import Options
 from harness.data.duplicates import Pair, UnreadableImagesError, find_duplicates
@@ -21,6 +21,7 @@ from harness.interfaces.task import Array, Task
 from harness.registry import build
 from harness.stores.files import atomic
 from harness.stores.keys import file_key, key_of
+from harness.stores.locks import locked
 from harness.workspace import Workspace
 
 
@@ -95,7 +96,7 @@ def fold_of(data: Data, fold: int, folds: int, shares: Shares) -> Data:
 
 
 def locate(benchmark: Benchmark, options: Options, workspace: Workspace) -> tuple[Dataset, Path]:
-    """The dataset and its folder, which is downloaded first if the user names none."""
+    """The dataset and its folder. One that the user didn't name may be yet to fetch."""
     named = options.settings.get("dataset", benchmark.dataset)
     dataset = build(Dataset, as_table(named) | options.dataset_settings)
     if given := options.data or benchmark.data:
@@ -105,14 +106,17 @@ def locate(benchmark: Benchmark, options: Options, workspace: Workspace) -> tupl
         return dataset, folder
     # Drawn images change with the code that draws them. A download doesn't.
     origin = key_of(dataset if dataset.synthetic else dataset.spec())
-    folder = workspace.downloads / f"{dataset.name}-{origin[:8]}"
-    workspace.downloads.mkdir(exist_ok=True)
-    with FileLock(f"{folder}.lock"):
+    return dataset, workspace.downloads / f"{dataset.name}-{origin[:8]}"
+
+
+def fetch(dataset: Dataset, folder: Path) -> None:
+    if folder.exists():
+        return
+    with locked(Path(f"{folder}.lock"), "Waiting for another command's download."):
         if not folder.exists():
             with atomic(folder) as scratch:
                 scratch.mkdir()
                 dataset.fetch(scratch)
-    return dataset, folder
 
 
 def prepare(
@@ -129,7 +133,7 @@ def prepare(
         if not present:
             raise UserError(f"None of the {len(ordered)} rows has a readable image in {folder}.")
         examples, paths = zip(*present, strict=True)
-        with ThreadPoolExecutor() as pool:
+        with ThreadPoolExecutor(allocation.cpus()) as pool:
             digests = list(pool.map(_digest, paths))
         try:
             duplicates = find_duplicates(paths, digests, workspace.cache("duplicates"))
@@ -148,7 +152,7 @@ def prepare(
     carved = sorted({example.part or "" for example in examples})
     layout = key_of(dataset.name, benchmark.split.model_dump(), carved, _held_out(examples))
     path = workspace.splits / f"{benchmark.name}-{layout[:8]}.csv"
-    return replace(data, parts=_split(data, benchmark.split, path))
+    return replace(data, parts=_split(data, benchmark.split, path, workspace))
 
 
 def patients(examples: Sequence[Example]) -> dict[str, list[int]]:
@@ -177,7 +181,7 @@ def _strata(data: Data, rows: Array) -> Array:
     return np.column_stack([data.targets[rows] == 1, sources])
 
 
-def _split(data: Data, shares: Shares, path: Path) -> Array:
+def _split(data: Data, shares: Shares, path: Path, workspace: Workspace) -> Array:
     """Official parts stand. The others are carved out once, and saved at `path`."""
     official = [example.part for example in data.examples]
     carve = {part: getattr(shares, part) for part in PARTS[1:] if part not in official}
@@ -187,10 +191,10 @@ def _split(data: Data, shares: Shares, path: Path) -> Array:
     if not len(rows):
         raise UserError("The dataset has no training images.")
 
-    path.parent.mkdir(exist_ok=True)
-    with FileLock(f"{path}.lock"):
+    with locked(Path(f"{path}.lock")):
         saved = SavedSplit(path)
-        digests, files = [data.digests[r] for r in rows], [str(data.paths[r]) for r in rows]
+        digests = [data.digests[row] for row in rows]
+        files = [str(workspace.portable(data.paths[row])) for row in rows]
         settled = saved.parts(digests, files)
         parts[rows] = stratify(_strata(data, rows), data.groups[rows], carve, settled)
         saved.add(data.ids[rows], parts[rows], digests, files)

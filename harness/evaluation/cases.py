@@ -1,6 +1,6 @@
 """A record of the data behind a result, so that reviewing it needs no data folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -32,6 +32,20 @@ class Case(BaseModel):
     metadata: dict[str, str]
     targets: list[float | None]
 
+    @classmethod
+    def of(cls, data: Data, row: int) -> Self:
+        example = data.examples[row]
+        return cls(
+            id=example.id,
+            path=data.paths[row],
+            digest=data.digests[row],
+            part=data.parts[row],
+            group=data.groups[row],
+            source=example.source,
+            metadata=dict(example.metadata),
+            targets=[None if np.isnan(target) else target for target in example.targets],
+        )
+
 
 class Cases(BaseModel):
     """Every image that was used. It stays in the work directory, since it names patients' files."""
@@ -45,38 +59,29 @@ class Cases(BaseModel):
 
     @classmethod
     def of(cls, data: Data, audit: Audit, scorer: Scorer) -> Self:
-        cases = [
-            Case(
-                id=example.id,
-                path=data.paths[row],
-                digest=data.digests[row],
-                part=data.parts[row],
-                group=data.groups[row],
-                source=example.source,
-                metadata=dict(example.metadata),
-                targets=[None if np.isnan(target) else target for target in example.targets],
-            )
-            for row, example in enumerate(data.examples)
-            if not data.dropped[row]
-        ]
         return cls(
             fingerprint=data.fingerprint,
             task=data.task,
             metrics=[metric.spec() for metric in scorer.metrics],
             score=scorer.primary,
             audit=audit,
-            cases=cases,
+            cases=[Case.of(data, row) for row in np.flatnonzero(~data.dropped).tolist()],
         )
 
     @classmethod
     def load(cls, workspace: Workspace, key: str) -> Self:
         try:
-            return cls.model_validate_json(workspace.cases(key).read_bytes())
+            stored = cls.model_validate_json(workspace.cases(key).read_bytes())
         except FileNotFoundError:
             raise UserError(
                 f"This needs the work directory in which the model was trained, and that is not "
                 f"{workspace.root}. Pass it with --workdir."
             ) from None
+        return stored._with_paths(workspace.root.joinpath)
+
+    def _with_paths(self, change: Callable[[Path], Path]) -> Self:
+        cases = [case.model_copy(update={"path": change(case.path)}) for case in self.cases]
+        return self.model_copy(update={"cases": cases})
 
     @cached_property
     def key(self) -> str:
@@ -86,7 +91,9 @@ class Cases(BaseModel):
 
     def saved(self, workspace: Workspace) -> Self:
         with atomic(workspace.cases(self.key)) as path:
-            path.write_text(self.model_dump_json(), encoding="utf-8")
+            path.write_text(
+                self._with_paths(workspace.portable).model_dump_json(), encoding="utf-8"
+            )
         return self
 
     @cached_property
@@ -96,20 +103,26 @@ class Cases(BaseModel):
     def part(self, name: str) -> list[Case]:
         return [case for case in self.cases if case.part == name]
 
-    def read(self, path: Path, part: str = "test") -> Array:
-        return read_predictions(path, [case.id for case in self.part(part)], self.task)
+    def read(self, path: Path) -> Array:
+        return read_predictions(path, [case.id for case in self.part("test")], self.task)
 
-    def judge(self, workspace: Workspace, probabilities: Array) -> Scores:
-        """Score predictions for the test part, and count that it was done."""
-        test = self.part("test")
-        groups, sources = np.array([c.group for c in test]), np.array([c.source for c in test])
-        self.count_scoring(workspace, probabilities)
-        return self.scorer.report(targets_of(test), probabilities, groups, sources)
+    def judge(
+        self,
+        workspace: Workspace,
+        probabilities: Array,
+        scored: Sequence[Case] = (),
+        targets: Array | None = None,
+    ) -> Scores:
+        """Score predictions for the test part, or for those cases, and count that it was done.
 
-    def count_scoring(self, workspace: Workspace, probabilities: Array) -> None:
-        """The same predictions count once, however often they are scored."""
+        The same predictions count once, however often they are scored.
+        """
+        scored = scored or self.part("test")
         (folder := self._tally(workspace)).mkdir(parents=True, exist_ok=True)
         (folder / key_of(probabilities.astype(np.float32).tolist())).touch()
+        groups, sources = np.array([c.group for c in scored]), np.array([c.source for c in scored])
+        targets = targets_of(scored) if targets is None else targets
+        return self.scorer.report(targets, probabilities, groups, sources)
 
     def scorings(self, workspace: Workspace) -> int:
         return len(list(self._tally(workspace).glob("*")))

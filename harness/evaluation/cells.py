@@ -2,7 +2,7 @@
 
 import re
 
-FORMULA = r"(?='*[=+\-@\t\r])"
+FORMULA = r"(?=[' ]*[=+\-@\t\r])"
 
 
 def as_text(cell: str) -> str:

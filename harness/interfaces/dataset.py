@@ -49,6 +49,10 @@ class Dataset(Component):
         """The folder to read. Data that is still in an archive may be extracted into `cache`."""
         return folder
 
+    def addresses(self) -> list[str]:
+        """The URLs that `fetch` needs, so that a machine without a network can say so at once."""
+        return []
+
     def fetch(self, folder: Path) -> None:
         """Put the data into the empty `folder`. Called once, if the user names no data folder."""
         raise UserError(f"Pass the folder that holds the {self.title} data with --data DIR.")

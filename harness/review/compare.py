@@ -49,7 +49,7 @@ def compare(
         raise UserError("Name the benchmark of these files with --benchmark, and its --data.")
     found: dict[str, list[list[Scores]]] = {}
     if files:
-        data = Cases.load(workspace, rows[0].cases) if rows or not cases else cases()
+        data = Cases.load(workspace, rows[0].cases) if rows or cases is None else cases()
         found = {name: [[data.judge(workspace, data.read(Path(name)))]] for name in files}
     found |= {name: _by_seed(name, _named(name, rows)) for name in stored}
     score = rows[0].score if rows else data.score

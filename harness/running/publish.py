@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.recipe import Recipe
-from harness.errors import cause
+from harness.errors import FatalError, cause
+from harness.evaluation.cases import Case
 from harness.evaluation.predictions import write_predictions
 from harness.interfaces.ensembler import Ensembler
 from harness.results import Row
 from harness.review.sheet import number
 from harness.running.session import Session
+from harness.stores.files import PARTIAL, needing_room
 from harness.stores.keys import key_of, source_key
 from harness.stores.manifest import Evidence
 from harness.tracking.store import Run
@@ -35,11 +37,12 @@ def describe(recipes: Sequence[Recipe], ensembler: Ensembler | None) -> dict[str
 
 @contextmanager
 def recording(run: Run) -> Iterator[Run]:
-    """However the block ends, the run is not left running."""
+    """Close the run. If the whole command is stopped, `tracking.stranded` does that."""
     try:
         yield run
-    except BaseException as error:
-        run.close("FAILED" if isinstance(error, Exception) else "KILLED", error=cause(error))
+    except Exception as error:
+        if not isinstance(error, FatalError):
+            run.close("FAILED", error=cause(error))
         raise
     run.close("FINISHED")
 
@@ -50,7 +53,8 @@ def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[
     figures: dict[str, Any] = {"run_id": run.id, "logged_at": time.time()}
     for place, fit in enumerate(model.members):
         run.log_curves(fit.curves, curve_prefix(place, model.ensembler))
-    with tempfile.TemporaryDirectory(dir=trainer.workspace.root) as scratch:
+    root = trainer.workspace.root
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=root) as scratch, needing_room(root):
         folder = Path(scratch)
         (folder / "model").mkdir()
         may_identify = session.tracker.may_identify
@@ -67,11 +71,8 @@ def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[
             if part != "train":
                 Evidence(targets, predictions, data.groups[rows]).save(folder / "model", part)
             if part == "test":
-                scores = trainer.scorer.report(
-                    targets, predictions, data.groups[rows], data.sources[rows]
-                )
-                figures |= dict(scores)
-                session.cases.count_scoring(trainer.workspace, predictions)
+                scored = [Case.of(data, row) for row in rows]
+                figures |= session.cases.judge(trainer.workspace, predictions, scored, targets)
                 kept = trainer.workspace.predictions(run.id)
                 write_predictions(kept, ids, data.task, predictions)
             else:

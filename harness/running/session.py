@@ -29,8 +29,13 @@ PUBLISHED_SHARES = (0.1, 0.2)
 LIBRARIES = ("fundus-harness", "torch", "timm", "albumentations", "optuna", "ray", "mlflow")
 
 
-def choose_fidelity(benchmark: Benchmark, options: Options) -> Fidelity:
-    return options.fidelity or benchmark.fidelity or ("paper" if hardware.on_gpu() else "quick")
+def choose_fidelity(benchmark: Benchmark, options: Options, on_gpu: bool) -> Fidelity:
+    return options.fidelity or benchmark.fidelity or ("paper" if on_gpu else "quick")
+
+
+def search_fidelity(benchmark: Benchmark, options: Options) -> Fidelity:
+    """Heads always start small, on stored features."""
+    return "smoke" if choose_fidelity(benchmark, options, False) == "smoke" else "quick"
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,8 @@ class Session:
             raise UserError("The published protocol reads the test part: drop --validation-only.")
         if options.folds and options.protocol == "published":
             raise UserError("--folds goes with the held-out protocol only.")
-        workspace = Workspace.open(options.workdir)
+        workspace = Workspace.open(options.workdir, options.cache_dir)
+        hardware.keep_to_allocation()
         say(f"Reading and auditing {benchmark.name}")
         started = clock.elapsed
         data = load_data(benchmark, options, workspace, clock, lenient=False)

@@ -2,7 +2,7 @@
 
 from harness.config.benchmark import DEFAULTS, Benchmark
 from harness.config.options import Options
-from harness.data.prepare import Data, locate, prepare
+from harness.data.prepare import Data, fetch, locate, prepare
 from harness.evaluation.scoring import Scorer
 from harness.interfaces.metric import Metric
 from harness.interfaces.task import Task
@@ -14,8 +14,9 @@ from harness.workspace import Workspace
 def load_data(
     benchmark: Benchmark, options: Options, workspace: Workspace, clock: Clock, *, lenient: bool
 ) -> Data:
+    dataset, folder = locate(benchmark, options, workspace)
     with clock.paused():
-        dataset, folder = locate(benchmark, options, workspace)
+        fetch(dataset, folder)
     return prepare(benchmark, dataset, folder, workspace, lenient=lenient)
 
 

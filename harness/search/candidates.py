@@ -1,6 +1,6 @@
 """What a search chooses among, and the recipes that it makes of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from harness.config.benchmark import Table
 from harness.config.recipe import Recipe
 from harness.errors import MissingWeightsError, UserError
 from harness.interfaces.backbone import Backbone
+from harness.interfaces.component import Component
 from harness.interfaces.ensembler import Ensembler
 from harness.interfaces.head import Head
 from harness.interfaces.sampler import Sampler
@@ -63,6 +64,12 @@ class Candidates:
                     raise
                 say(f"Searching without {backbone.title}. {error}")
         return self.narrowed(available, self.base.image_size)
+
+    def components(self) -> Iterator[Component]:
+        """One of each that a trial may use."""
+        every: list[Option[Any]] = [*self.heads, *self.samplers, *self.ensemblers]
+        yield from (*self.base.components(), *self.backbones)
+        yield from (option.component for option in every)
 
     def identity(self) -> object:
         """What a key must cover."""

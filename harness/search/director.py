@@ -10,13 +10,13 @@ from harness.config.benchmark import Table
 from harness.config.recipe import Recipe
 from harness.interfaces.space import Choice, Range, Space
 from harness.search.candidates import Candidates
-from harness.search.cluster import Pool
-from harness.search.jobs import Job, Stage
 from harness.search.journal import Journal, Trial
 from harness.search.selection import best_heads, members
 from harness.search.space import choose, labels, opening, suggest, without
 from harness.search.timetable import Timetable
 from harness.stores.keys import key_of, seed_of
+from harness.workers.jobs import Job, Stage
+from harness.workers.pool import Pool
 
 MOST_HEAD_TRIALS = 150
 TRIALS_PER_FINE_TUNING = 20

@@ -28,33 +28,20 @@ FINE_TUNING_ONLY = (
 def find_candidates(
     benchmark: Benchmark, options: Options, fidelity: Fidelity, task: Task, resplit: bool
 ) -> Candidates:
-    """`fidelity` is smoke or quick: heads always start small, on stored features."""
     section, settings, defaults = benchmark.search, options.recipe_settings, DEFAULTS["search"]
     plain = section.recipe | {k: v for k, v in settings.items() if k.split(".")[0] not in CHOSEN}
     start = defaults["heads"] | ({} if options.only else defaults["heads_for"].get(task.kind, {}))
     start |= {k: v for k, v in plain.items() if k not in FINE_TUNING_ONLY}
 
-    def found(interface: type[C], specs: object, reduce: bool = True) -> list[Option[C]]:
-        return _options(interface, specs, settings, task, fidelity if reduce else "paper")
+    def found(interface: type[C], specs: object) -> list[Option[C]]:
+        return _options(interface, specs, settings, task, fidelity)
 
-    if "backbone.weights" in settings and not (options.only or "backbone" in settings):
-        raise UserError("Name the architecture of those weights with --set backbone=MODEL.")
+    backbones = find_backbones(benchmark, options, fidelity, task)
     if options.only:
-        entries = resolve_entries(benchmark, options, fidelity)
-        if len(options.only) > 1 or entries[0].ensembler:
-            raise UserError("With --search, --only takes one recipe, and not an ensemble.")
-        base = override(entries[0].recipes[0], start)
+        base = override(resolve_entries(benchmark, options, fidelity)[0].recipes[0], start)
         [chosen] = found(Head, base.head.name)
         backbones, heads = list(base.backbone), [Option(base.head, chosen.space)]
     else:
-        if options.substitutes:
-            raise UserError("With --search, name the backbones with --set backbone=A,B.")
-        specs = section.backbones or _usual_backbones(task)
-        named = found(Backbone, specs, reduce="backbone" not in settings)
-        backbones = list({repr(b): b for option in named for b in option.variants()}.values())
-        if options.vary:  # every value gets the first, or the first two for a head that reads two
-            [head, *_] = found(Head, defaults["first_head"])
-            backbones = backbones[: head.component.backbones]
         table = {"backbone": backbones[0], "head": defaults["first_head"]}
         base = resolve(table, fidelity, [start], {}, "search")
         heads = sorted(found(Head, section.heads), key=lambda o: o.component.name != base.head.name)
@@ -82,25 +69,51 @@ def find_candidates(
     )
 
 
-def _usual_backbones(task: Task) -> list[object]:
+def find_backbones(
+    benchmark: Benchmark, options: Options, fidelity: Fidelity, task: Task | None
+) -> list[Backbone]:
+    """Without a task, those of every task: this is asked before there is any data."""
+    settings = options.recipe_settings
+    if options.only:
+        entries = resolve_entries(benchmark, options, fidelity)
+        if len(options.only) > 1 or entries[0].ensembler:
+            raise UserError("With --search, --only takes one recipe, and not an ensemble.")
+        return entries[0].backbones
+    if "backbone.weights" in settings and "backbone" not in settings:
+        raise UserError("Name the architecture of those weights with --set backbone=MODEL.")
+    if options.substitutes:
+        raise UserError("With --search, name the backbones with --set backbone=A,B.")
+    specs = benchmark.search.backbones or _usual_backbones(task)
+    named = _options(
+        Backbone, specs, settings, task, "paper" if "backbone" in settings else fidelity
+    )
+    backbones = list({repr(b): b for option in named for b in option.variants()}.values())
+    if not options.vary:
+        return backbones
+    # Every value gets the first, or the first two for a head that reads two.
+    [head, *_] = _options(Head, DEFAULTS["search"]["first_head"], settings, task, fidelity)
+    return backbones[: head.component.backbones]
+
+
+def _usual_backbones(task: Task | None) -> list[object]:
     """Plugins' backbones come second, so that a short budget still reaches them."""
     first, *others = DEFAULTS["search"]["backbones"]
     return [first, *_searched("backbone", task), *others]
 
 
-def _searched(kind: str, task: Task) -> list[str]:
+def _searched(kind: str, task: Task | None) -> list[str]:
     installed = registry().components(kind).values()
     return [
         cls.name
         for cls in installed
         if cls.searched
-        and task.kind in cls.tasks
+        and (task is None or task.kind in cls.tasks)
         and not any(field.is_required() for field in cls.model_fields.values())
     ]
 
 
 def _options(
-    interface: type[C], specs: object, settings: Table, task: Task, fidelity: Fidelity
+    interface: type[C], specs: object, settings: Table, task: Task | None, fidelity: Fidelity
 ) -> list[Option[C]]:
     """The components named, or else all installed, less those that refuse the user's parameters."""
     kind = interface.kind
@@ -109,7 +122,8 @@ def _options(
     options, refusals = [], []
     for spec in listed(specs):
         component = build(interface, spec)
-        check_task(component, task)
+        if task:
+            check_task(component, task)
         pinned = {k: v for k, v in as_table(spec).items() if k != "name"} | dotted
         try:
             component = build(interface, component.at(fidelity).spec() | pinned)

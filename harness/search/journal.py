@@ -1,6 +1,10 @@
 """A search's whole state, in Optuna's storage. It is the one source from which a search resumes."""
 
-from collections.abc import Callable, Mapping
+import json
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +14,14 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 from pydantic import BaseModel
 
-from harness.search.jobs import Job, Stage, Update
+from harness.errors import FatalError
+from harness.running.clock import Clock
+from harness.stores.files import atomic
 from harness.stores.keys import seed_of
+from harness.workers.jobs import Job, Stage, Update
 
 RANDOM_TRIALS = 4
+TICK = 2
 STATES = {"pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
@@ -42,7 +50,8 @@ class Journal:
 
     def __init__(self, path: Path, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.seed = seed
+        self.seed, self._spent = seed, path.with_suffix(".spent")
+        _drop_torn_end(path)
         self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked(str(path))))
         self._studies: dict[str, optuna.Study] = {}
         self._notes = self._study("notes")
@@ -54,6 +63,39 @@ class Journal:
             for t in self.trials
             if t.last.state == "failed" or (t.job.stage, t.last.state) == ("last fit", "cut short")
         }
+
+    @property
+    def spent(self) -> float:
+        """The seconds that the search has taken, over all the commands that ran it."""
+        try:
+            return float(self._spent.read_text())
+        except (FileNotFoundError, ValueError):
+            return 0
+
+    @spent.setter
+    def spent(self, seconds: float) -> None:
+        with atomic(self._spent) as scratch:
+            scratch.write_text(f"{seconds:.1f}\n")
+
+    @contextmanager
+    def timed(self, clock: Clock) -> Iterator[None]:
+        """Add the earlier commands' time to the clock. It is stored often, in case of a kill."""
+        clock.add(self.spent)
+        ended = threading.Event()
+
+        def tick() -> None:
+            last = False
+            while not last:
+                last = ended.wait(TICK)
+                with suppress(FatalError):
+                    self.spent = clock.elapsed
+
+        (ticker := threading.Thread(target=tick, daemon=True)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            ticker.join()
 
     def note(self, key: str) -> Any:
         return self._notes.user_attrs.get(key)
@@ -85,7 +127,7 @@ class Journal:
         study.sampler = optuna.samplers.TPESampler(
             seed=seed_of(self.seed, len(self.trials)), n_startup_trials=RANDOM_TRIALS
         )
-        if fixed:
+        if fixed and not study.get_trials(False, [TrialState.WAITING]):  # a kill may leave one
             study.enqueue_trial(dict(fixed))
         asked = study.ask()
         trial = Trial(
@@ -110,6 +152,17 @@ class Journal:
                 storage=self._storage, study_name=name, direction="maximize", load_if_exists=True
             )
         return self._studies[name]
+
+
+def _drop_torn_end(path: Path) -> None:
+    """A kill or a full disk may have cut a line short, which Optuna would then append to."""
+    sound = 0
+    with suppress(FileNotFoundError):
+        with path.open("rb") as file, suppress(ValueError):
+            for line in file:
+                json.loads(line[:-1])
+                sound += len(line)
+        os.truncate(path, sound)
 
 
 class _Unlocked(JournalFileOpenLock):

@@ -22,31 +22,32 @@ class Logbook:
         self.session, self.journal, self.parent = session, journal, parent
         self._open: dict[int, Run] = {}
 
-    def update(self, trial: Trial) -> None:
+    def log(self, trial: Trial) -> None:
         last, score_name = trial.last, self.session.trainer.scorer.primary
         run = self._open.get(trial.number) or self._start(trial)
         run.log_curves(last.curves)
         if last.state == "running":
-            if trial.job.recipe and not trial.job.recipe.frozen:
-                epochs = f"epoch {len(last.curves)} of {trial.job.recipe.epochs}"
-                self._say(trial, epochs + (f", {last.score:.4f}" if last.score else ""))
             return
-        run.log({f"validation.{score_name}": last.score, "seconds": trial.seconds})
-        run.log({"seconds.computing": last.computing, "threads": trial.job.threads})
-        tags = {"stage": trial.job.stage, "state": last.state}
+        figures = {f"validation.{score_name}": last.score, "seconds": trial.seconds}
+        run.log(figures | {"seconds.computing": last.computing, "threads": trial.job.threads})
+        tags = {"stage": trial.job.stage, "state": last.state, "worker": last.worker}
         if last.state == "failed":
             run.close("FAILED", error=last.error, **tags)
-            self._say(trial, f"failed. {last.error}")
         else:
             run.close("FINISHED", **tags)
             self.parent.log({f"best_validation.{score_name}": self._best()}, step=trial.number)
-            news = "done" if last.score is None else f"{last.score:.4f}"
-            self._say(trial, news + f" ({last.state})" * (last.state != "finished"))
         del self._open[trial.number]
 
-    def close(self) -> None:
-        for run in self._open.values():
-            run.close("KILLED")
+    def show(self, trial: Trial) -> None:
+        last, recipe = trial.last, trial.job.recipe
+        if last.state == "failed":
+            self.say(trial, f"failed. {last.error}")
+        elif last.state != "running":
+            news = "done" if last.score is None else f"{last.score:.4f}"
+            self.say(trial, news + f" ({last.state})" * (last.state != "finished"))
+        elif recipe and not recipe.frozen:
+            epochs = f"epoch {len(last.curves)} of {recipe.epochs}"
+            self.say(trial, epochs + (f", {last.score:.4f}" if last.score else ""))
 
     def _start(self, trial: Trial) -> Run:
         job = trial.job
@@ -66,7 +67,7 @@ class Logbook:
         found = [trial for trial in self.journal.trials if trial.members]
         return max((t.score for t in found if t.last.score is not None), default=None)
 
-    def _say(self, trial: Trial, news: str) -> None:
+    def say(self, trial: Trial, news: str) -> None:
         best = "-" * 6 if (score := self._best()) is None else f"{score:.4f}"
         when = duration(self.session.clock.elapsed)
         say(f"{when:>8}  best {best}  #{trial.number} {title(trial)}: {news}")

@@ -26,7 +26,7 @@ FIXED_SECONDS = 25
 """Starting Ray and its workers, a few trials, and logging the winner."""
 
 
-@dataclass
+@dataclass(eq=False)
 class ShortBudgetError(Exception):
     budget: float
     enough: float

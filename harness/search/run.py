@@ -2,24 +2,24 @@
 
 import math
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
-from filelock import FileLock
 
 from harness.config.benchmark import Benchmark
 from harness.config.options import Options, parse_duration
 from harness.errors import UserError
-from harness.interfaces.component import Fidelity
+from harness.interfaces.ensembler import Ensembler
+from harness.registry import build
 from harness.results import Row
 from harness.running.clock import Clock
+from harness.running.inputs import require_inputs
 from harness.running.publish import describe, publish, recording, result_key
-from harness.running.session import Session, choose_fidelity
+from harness.running.session import Session, search_fidelity
 from harness.search.candidates import Candidates
-from harness.search.cluster import connect
 from harness.search.director import TRIALS_PER_FINE_TUNING, Director
-from harness.search.gather import FINE_TUNING_ONLY, find_candidates
-from harness.search.jobs import load_model
+from harness.search.gather import FINE_TUNING_ONLY, find_backbones, find_candidates
 from harness.search.journal import Journal
 from harness.search.logbook import Logbook, title
 from harness.search.plan import Plan, ShortBudgetError, make_plan, store_features
@@ -27,10 +27,17 @@ from harness.search.selection import final_members, top, winner
 from harness.search.space import labels
 from harness.search.timetable import Timetable
 from harness.stores.keys import key_of, source_key
+from harness.stores.locks import locked
 from harness.terminal import duration, say
 from harness.tracking.store import Run
+from harness.training.model import Model
+from harness.workers.crew import Crew
 
 VARY_TRIALS = 10
+GRACE = 0.04
+"""The share of the budget by which a trial may overrun before it is killed."""
+FIRST_TRIAL_SECONDS = 60
+"""However little of the budget is left, a search gets this long to find some model."""
 
 
 def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]:
@@ -46,20 +53,25 @@ def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[R
         budget = whole / options.seeds / (options.folds or 1)
     variants = [{key: value} for key, values in options.vary.items() for value in values] or [{}]
     seeds = range(options.seed, options.seed + options.seeds)
+    each = [options.model_copy(update={"settings": options.settings | one}) for one in variants]
+    fidelity = search_fidelity(benchmark, options)
+    needed = [b for one in each for b in find_backbones(benchmark, one, fidelity, None)]
+    with clock.paused():
+        require_inputs(benchmark, options, needed)
     searches = [
-        _prepare(replace(session, options=options.model_copy(update=changes)), budget)
+        _prepare(replace(session, options=one.model_copy(update={"seed": seed})), budget)
         for session in Session.open(benchmark, options, clock).folds()
-        for variant in variants
-        for changes in ({"seed": seed, "settings": options.settings | variant} for seed in seeds)
+        for one in each
+        for seed in seeds
     ]
     rows = []
     for search in searches:
-        studies = search.session.trainer.workspace.studies
-        studies.mkdir(exist_ok=True)
-        with FileLock(studies / f"{search.identity}.lock"):
-            rows.append(
-                search.run(Journal(studies / f"{search.identity}.log", search.options.seed))
-            )
+        path = search.session.trainer.workspace.studies / f"{search.identity}.log"
+        with ExitStack() as stack:
+            with clock.paused():
+                news = "Waiting for another command that is running this search."
+                stack.enter_context(locked(path.with_suffix(".lock"), news))
+            rows.append(search.run(Journal(path, search.options.seed)))
         clock.add(-clock.elapsed)
     return rows
 
@@ -76,8 +88,7 @@ def _check_varied(options: Options) -> None:
 
 def _prepare(session: Session, budget: float | None) -> "Search":
     benchmark, options, trainer = session.benchmark, session.options, session.trainer
-    fidelity: Fidelity = "smoke" if choose_fidelity(benchmark, options) == "smoke" else "quick"
-    resplit = bool(trainer.corpus.resplit)
+    fidelity, resplit = search_fidelity(benchmark, options), bool(trainer.corpus.resplit)
     candidates = find_candidates(benchmark, options, fidelity, session.data.task, resplit)
     perfect = trainer.corpus.targets[trainer.corpus.validation]
     if math.isnan(trainer.scorer.score(perfect, np.nan_to_num(perfect))):
@@ -124,19 +135,25 @@ class Search:
             if any(old[0] >= self.limits[0] and old[1] >= self.limits[1] for old in done):
                 say("This search has finished. A larger --budget or --trials would continue it.")
             else:
-                self._explore(journal, parent)
+                parent.log({"seconds.audit": session.reading_seconds})
+                try:
+                    with journal.timed(session.clock), Crew(self.options, self.budget) as crew:
+                        self._explore(journal, parent, crew)
+                except ShortBudgetError as error:
+                    journal.spent, searches = 0, self.options.seeds * (self.options.folds or 1)
+                    raise UserError(error.advice(searches)) from None
                 if journal.found("heads"):
                     journal.set_note("done", [*done, self.limits])
+                else:  # an attempt in which every trial failed costs nothing
+                    journal.spent = 0
             row = self._publish(journal, parent)
         if row.status == "failed":
             parent.close("FAILED", error=row.error)
         return row
 
-    def _explore(self, journal: Journal, parent: Run) -> None:
+    def _explore(self, journal: Journal, parent: Run, crew: Crew) -> None:
         session, trainer, clock = self.session, self.session.trainer, self.session.clock
-        parent.log({"seconds.audit": session.reading_seconds})
-        if journal.counted("heads"):  # an attempt in which every trial failed costs nothing
-            clock.add(journal.note("spent") or 0)
+        crew.equip([trainer], self.candidates.components())
         plan = self._plan(journal)
         candidates = plan.apply(self.candidates)
         self._announce(candidates, len(journal.trials))
@@ -144,34 +161,30 @@ class Search:
         store_features(trainer, candidates, self.options.seed)
         parent.log({"seconds.features": storing.elapsed})
 
-        logbook = Logbook(session, journal, parent)
-        with connect(self.options.ray_address, self.options.workers) as pool:
-            from harness.search.tuning import run_trials  # imports Ray
+        pool = crew.pool
+        from harness.search.proposer import Proposer  # imports Ray
 
-            say(f"Ray is up: {pool}. Scores are validation {trainer.scorer.primary}.")
-            one_head = len(candidates.heads) == 1
-            time = Timetable(
-                plan, journal, clock, pool.workers, pool.fine_tunings, one_head, self.last_fits
-            )
-            director = Director(journal, candidates, time, pool, self.options.trials)
-            try:
-                run_trials(director, logbook, trainer)
-            finally:
-                logbook.close()
-                journal.set_note("spent", clock.elapsed)
+        say(f"Ray is up: {pool}. Scores are validation {trainer.scorer.primary}.")
+        one_head = len(candidates.heads) == 1
+        time = Timetable(
+            plan, journal, clock, pool.workers, pool.fine_tunings, one_head, self.last_fits
+        )
+        director = Director(journal, candidates, time, pool, self.options.trials)
+        queue = Proposer(director, Logbook(session, journal, parent), trainer)
+        least = 1 if journal.found("heads") else FIRST_TRIAL_SECONDS
+        seconds = self.budget and max(least, self.budget * (1 + GRACE) - clock.elapsed)
+        crew.run(queue, scheduler=queue.asha, seconds=seconds)
 
     def _plan(self, journal: Journal) -> Plan:
         """A search that has begun keeps its plan, unless a larger budget allows a better one."""
-        session, seed = self.session, self.options.seed
-        earlier = Plan.model_validate(journal.note("plan")) if journal.counted("heads") else None
-        plan = earlier
+        session, seed, stored = self.session, self.options.seed, journal.note("plan")
+        plan = earlier = Plan.model_validate(stored) if stored else None
         if earlier is None or earlier.budget != self.budget:
             try:
                 plan = make_plan(session.trainer, self.candidates, seed, self.budget, session.clock)
-            except ShortBudgetError as error:
-                if earlier is None:
-                    searches = self.options.seeds * (self.options.folds or 1)
-                    raise UserError(error.advice(searches)) from None
+            except ShortBudgetError:
+                if not journal.counted("heads"):
+                    raise
         assert plan
         plan.budget = self.budget
         journal.set_note("plan", plan.model_dump())
@@ -202,12 +215,13 @@ class Search:
         if stored := session.tracker.rows(key):
             return stored[0]
         say(f"Chosen: #{chosen.number} {title(chosen)}.")
-        model = load_model(session.trainer, members, chosen.job.ensembler)
-        closing = Clock()
+        closing, trainer, spec = Clock(), session.trainer, chosen.job.ensembler
+        fits = [trainer.with_weights(trainer.fits.get(id)) for id in members]
+        model = Model.of(trainer, fits, build(Ensembler, spec) if spec else None)
         model.predict("validation" if self.options.validation_only else "test")
         parent.log({"seconds.predicting": closing.elapsed})
         row.title = title(chosen)
-        row.seconds = journal.note("spent") + closing.elapsed
+        row.seconds = journal.spent + closing.elapsed
         params = describe([fit.recipe for fit in model.members], model.ensembler)
         params |= session.provenance | {"seed": row.seed, "trial": chosen.number}
         with recording(session.tracker.open(key, row.label, "result", params)) as run:

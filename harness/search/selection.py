@@ -77,3 +77,8 @@ def final_members(journal: Journal, trial: Trial) -> list[str]:
     finished = [t for t in journal.found("last fit") if t.last.state == "finished"]
     last_fits = {t.job.members[0]: t.members[0] for t in finished}
     return [last_fits.get(member, member) for member in trial.members]
+
+
+def useful_fits(journal: Journal) -> set[str]:
+    """Those whose weights are kept. One that becomes a member after all is trained again."""
+    return {fit for t in members(journal) for fit in (*t.members, *final_members(journal, t))}

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 from harness.config.recipe import Recipe
 from harness.running.clock import Clock
-from harness.search.jobs import Job
 from harness.search.journal import Journal, Trial
 from harness.search.plan import Plan
 from harness.search.selection import members, winner
-from harness.search.sizing import scaled
+from harness.training.sizing import scaled
+from harness.workers.jobs import Job
 
 HEADS_SHARE = (0.05, 0.2)
 """The least and the most of the budget."""
 HEADS_PASSES = 4
 """Between those, heads get the time of this many passes of a backbone over the training part."""
+HEADS_SECONDS = 40
+"""But no less than this, within the most."""
 HEAD_TRIALS = 40
 """So many fit in the stage's time, if each takes as long as it may."""
 SHORTEST_TRIAL = 1.5
@@ -48,7 +50,7 @@ class Timetable:
         least, most = (share * self.budget for share in HEADS_SHARE)
         first_backbone = next(iter(self.plan.cost.values()), 0)
         wanted = HEADS_PASSES * self.plan.images["train"] * first_backbone
-        return most if self.one_head else min(max(least, wanted, HEAD_TRIALS), most)
+        return most if self.one_head else min(max(least, wanted, HEADS_SECONDS), most)
 
     def passes(self, recipe: Recipe, part: str) -> float:
         """Seconds for a recipe's backbones to predict a part."""

@@ -1,17 +1,19 @@
 """A frozen backbone's features, keyed by draw, so that training a head takes seconds."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import torch
 
+from harness.heartbeat import beat
 from harness.interfaces.backbone import Backbone, Features
 from harness.interfaces.task import Array
 from harness.stores.keys import key_of, source_key
 from harness.stores.rows import RowStore
 from harness.training import hardware
 from harness.training.backbones import frozen_backbone
+from harness.workspace import Workspace
 
 HALF_MAX = float(np.finfo(np.float16).max)
 
@@ -21,10 +23,12 @@ def as_stored(maps: torch.Tensor) -> torch.Tensor:
 
 
 class FeatureStore:
-    def __init__(self, cache: Path, backbone: Backbone, image_size: int, images_key: str) -> None:
-        self.backbone, self.image_size = backbone, image_size
+    def __init__(
+        self, workspace: Workspace, backbone: Backbone, image_size: int, images_key: str
+    ) -> None:
+        self.backbone, self.image_size, self._origin = backbone, image_size, workspace.origin
         self.key = key_of(backbone, backbone.weights_key(), images_key, source_key(__name__))
-        self._rows = RowStore(cache / self.key)
+        self._rows = RowStore(workspace.cache("features") / self.key)
 
     def missing(self, keys: Sequence[str]) -> int:
         return len(self._rows.missing(keys))
@@ -32,12 +36,11 @@ class FeatureStore:
     def fill(self, keys: Sequence[str], render: Callable[[Sequence[str]], Array]) -> None:
         def compute(missing: Sequence[str]) -> dict[str, Array]:
             network = frozen_backbone(self.backbone, self.backbone.weights_key(), self.image_size)
-            pixels = torch.from_numpy(render(missing))
+            pixels, batches = torch.from_numpy(render(missing)), []
             with torch.inference_mode(), hardware.autocast():
-                batches = [
-                    network(hardware.as_images(batch))
-                    for batch in pixels.split(hardware.inference_batch())
-                ]
+                for batch in pixels.split(hardware.inference_batch(self.image_size)):
+                    batches.append(network(hardware.as_images(batch)))
+                    beat()
             maps, summaries = (torch.cat(column).cpu() for column in zip(*batches, strict=True))
             return {
                 # Channels last, which is how heads read them.
@@ -45,7 +48,11 @@ class FeatureStore:
                 "summary": summaries.float().numpy(),
             }
 
-        self._rows.fill(keys, compute, f"Features of {self.backbone.title}")
+        title = f"Features of {self.backbone.title}"
+        if self._origin and (absent := self._rows.missing(keys)):
+            stored = self._origin.stored_features(self.key, absent)
+            self._rows.fill(stored, partial(self._origin.features, self.key), title)
+        self._rows.fill(keys, compute, title)
 
     def read(self, keys: Sequence[str], maps: bool) -> Features:
         summary = torch.from_numpy(self._rows.read(keys, "summary"))

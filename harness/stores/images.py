@@ -11,6 +11,7 @@ from harness.data.images import read_image
 from harness.interfaces.preprocessor import Preprocessor
 from harness.interfaces.task import Array, Image
 from harness.stores.keys import key_of, source_key
+from harness.stores.origin import Origin
 from harness.stores.rows import RowStore
 
 Steps = tuple[Preprocessor, ...]
@@ -38,8 +39,10 @@ def preprocessed(path: Path, steps: Sequence[Preprocessor], size: int) -> Image:
 
 
 class ImageStore:
-    def __init__(self, cache: Path, steps: Sequence[Preprocessor], size: int) -> None:
-        self.steps, self.size = steps, size
+    def __init__(
+        self, cache: Path, steps: Sequence[Preprocessor], size: int, origin: Origin | None = None
+    ) -> None:
+        self.steps, self.size, self.origin = steps, size, origin
         self.key = key_of(steps, size, source_key(__name__))
         self._rows = RowStore(cache / self.key)
 
@@ -47,6 +50,8 @@ class ImageStore:
         path_of = dict(zip(digests, paths, strict=True))
 
         def compute(missing: Sequence[str]) -> dict[str, Array]:
+            if self.origin:
+                return {"pixels": self.origin.images(self.steps, self.size, missing)}
             with ThreadPoolExecutor(cv2.getNumThreads()) as pool:
                 images = pool.map(self.load, [path_of[digest] for digest in missing])
             return {"pixels": np.stack(list(images))}

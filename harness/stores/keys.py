@@ -44,7 +44,8 @@ def source_files(module: str) -> dict[str, str]:
         return {}
     root = Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]
     # Beside an installed package lie libraries. Beside a checked-out one lie its own modules.
-    only = module.partition(".")[0] if root.name.endswith("-packages") else None
+    package = module.partition(".")[0]
+    only = package if package == "harness" or root.name.endswith("-packages") else None
     sources: dict[Path, str] = {}
     waiting = [Path(file)]
     while waiting:
@@ -66,7 +67,9 @@ def _read_module(path: Path, root: Path, only: str | None) -> tuple[str, list[Pa
             base = list(path.relative_to(root).parts[: -node.level]) if node.level else []
             base += node.module.split(".") if node.module else []
             names += [base, *([*base, alias.name] for alias in node.names)]
-    places = [root.joinpath(*name) for name in names if name and only in (None, name[0])]
+    # In a clone, the harness lies beside a plugin file, but is no part of it.
+    own = [name for name in names if name and (name[0] == only if only else name[0] != "harness")]
+    places = [root.joinpath(*name) for name in own]
     files = [file for place in places for file in (Path(f"{place}.py"), place / "__init__.py")]
     return file_key(path), [file for file in files if file.is_file()]
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
+from harness.heartbeat import beat
 from harness.interfaces.task import Array
 from harness.stores.files import atomic
 from harness.stores.keys import KEY_LENGTH, key_of
+from harness.stores.locks import locked
 from harness.terminal import progress
 
 Compute = Callable[[Sequence[str]], Mapping[str, Array]]
@@ -49,13 +50,13 @@ class RowStore:
         """Compute the rows that nobody has stored yet."""
         if not (missing := self.missing(keys)):
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / "lock"):
+        with locked(self.folder / "lock"):
             missing = self.missing(missing)
             starts = range(0, len(missing), self.rows_per_shard)
             for start in progress(starts, description, len(starts)):
                 chunk = missing[start : start + self.rows_per_shard]
                 self._write(chunk, compute(chunk))
+                beat()
         self._open_new_shards()
 
     def read(self, keys: Sequence[str], column: str) -> Array:
@@ -70,7 +71,7 @@ class RowStore:
         shard["key"] = keys
         for name, array in columns.items():
             shard[name] = array
-        with atomic(self.folder / f"{key_of(keys)}.npy") as path:
+        with atomic(self.folder / f"{key_of(keys)}.npy", durable=False) as path:
             np.save(path, shard)
 
     def _open_new_shards(self) -> None:

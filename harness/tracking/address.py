@@ -2,17 +2,48 @@
 
 import os
 import re
+from pathlib import Path
+from urllib.parse import unquote
 
 from harness.workspace import Workspace
 
+LOCAL_FILE_SYSTEMS = (
+    *("apfs", "btrfs", "exfat", "ext2", "ext3", "ext4", "f2fs", "hfs"),
+    *("ntfs", "overlay", "refs", "tmpfs", "xfs", "zfs"),
+)
+
 
 def tracking_uri(workspace: Workspace) -> str:
-    return team_uri() or f"sqlite:///{workspace.root / 'mlflow.db'}"
+    return team_uri() or database_uri(workspace.database)
 
 
 def team_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
+def database_uri(path: Path) -> str:
+    """Off a local disk, SQLite's locks may fail or do nothing. Ours then stand in for them."""
+    from sqlalchemy import URL
+
+    if on_local_disk(path):
+        return URL.create("sqlite", database=str(path)).render_as_string()
+    # Without the driver's name, MLflow would take `file:` for a folder and create it.
+    query = {"uri": "true", "nolock": "1"}
+    return URL.create("sqlite+pysqlite", database=path.as_uri(), query=query).render_as_string()
+
+
+def on_local_disk(path: Path) -> bool:
+    import psutil
+
+    mounts = {Path(one.mountpoint): one.fstype for one in psutil.disk_partitions(all=True)}
+    kind = next((mounts[folder] for folder in path.parents if folder in mounts), "")
+    return kind.lower() in LOCAL_FILE_SYSTEMS
+
+
 def without_credentials(text: str) -> str:
+    """Also where a library has quoted the password alone, or tripped over a slash in it."""
+    if found := re.search(r"://([^:]*:?(.*))@", team_uri() or ""):
+        text = text.replace(f"{found[1]}@", "")
+        for secret in filter(None, (found[2], unquote(found[2]), found[2].partition("/")[0])):
+            text = text.replace(secret, "***")
     return re.sub(r"(?<=://)[^/\s]*@", "", text)

@@ -1,25 +1,22 @@
 """Runs in MLflow. Each has a key, so that doing a thing again never logs it twice."""
 
 import json
-import logging
 import math
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
-from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
 
 from harness.errors import UserError
 from harness.results import Row
-from harness.tracking.address import team_uri, tracking_uri, without_credentials
-from harness.workspace import Workspace
+from harness.tracking.address import team_uri, without_credentials
+from harness.tracking.client import Client
+from harness.workspace import Workspace, this_command
 
 Kind = Literal["result", "search", "trial"]
 RESULTS = "tags.`harness.kind` = 'result' and attributes.status = 'FINISHED'"
@@ -27,37 +24,14 @@ TAG_LENGTH = 5000
 """What every MLflow server takes. A row's JSON is spread over as many tags as it needs."""
 
 
-@contextmanager
-def connection(workspace: Workspace) -> Iterator[MlflowClient]:
-    """A client. Within the block, no other command sets up the database."""
-    logging.getLogger("mlflow").setLevel(logging.WARNING)
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    try:
-        with FileLock(workspace.root / "mlflow.lock"):  # concurrent migrations crash
-            yield MlflowClient(tracking_uri(workspace))
-    except MlflowException as error:
-        message = f"Can't use MLflow at {tracking_uri(workspace)}: {error.message[:300]}"
-        raise UserError(without_credentials(message)) from None
-
-
 def all_results(workspace: Workspace) -> dict[str, list[Row]]:
     """The rows of every benchmark that has any, the one with the latest result first."""
-    with connection(workspace) as client:
-        names = {found.experiment_id: found.name for found in client.search_experiments()}
+    client = Client(workspace)
+    names = {found.experiment_id: found.name for found in client.search_experiments()}
     rows: dict[str, list[Row]] = {}
-    for run in _search(client, list(names), RESULTS):
+    for run in client.search(list(names), RESULTS):
         rows.setdefault(names[run.info.experiment_id], []).append(_row(run))
     return rows
-
-
-def _search(client: MlflowClient, experiments: list[str], query: str) -> Iterator[Any]:
-    """Newest first."""
-    token = None
-    while True:
-        page = client.search_runs(experiments, query, page_token=token)
-        yield from page
-        if not (token := page.token):
-            return
 
 
 def _row(run: Any) -> Row:
@@ -76,13 +50,16 @@ class Tracker:
         artifacts = None if team_uri() else workspace.artifacts.as_uri()
         # Without this tag, the UI opens on its view for language models.
         tags = {"mlflow.experimentKind": "custom_model_development"}
-        with connection(workspace) as self.client:
+        self.client = Client(workspace)
+        with self.client.alone():
             found = self.client.get_experiment_by_name(benchmark)
             if found and found.lifecycle_stage != "active":
                 raise UserError(
                     f"The MLflow experiment {benchmark} was deleted. Restore it with "
                     "`mlflow experiments restore`, or use another work directory."
                 )
+            if found and artifacts and found.artifact_location != artifacts:
+                self.client.move_artifacts(found.artifact_location, artifacts)
             self.experiment: str = (
                 found.experiment_id
                 if found
@@ -93,14 +70,17 @@ class Tracker:
         self, key: str, name: str, kind: Kind, params: Mapping[str, Any], parent: str = ""
     ) -> "Run":
         """The run with this key, set running. It is created if there is none."""
-        for found in self._search(f"tags.`harness.key` = '{key}'"):
-            self.client.update_run(found.info.run_id, "RUNNING")
-            return Run(self, found.info.run_id, is_new=False)
-        tags = {"harness.key": key, "harness.kind": kind}
+        tags = {"harness.key": key, "harness.kind": kind, "harness.command": this_command()}
         tags |= {"mlflow.parentRunId": parent} if parent else {}
-        created = self.client.create_run(self.experiment, tags=tags, run_name=name)
-        run = Run(self, created.info.run_id, is_new=True)
-        self.client.log_batch(run.id, params=[Param(*pair) for pair in _flatten(params)])
+        with self.client.alone():
+            found = next(self._search(f"tags.`harness.key` = '{key}'"), None)
+            stored = found or self.client.create_run(self.experiment, tags=tags, run_name=name)
+            run = Run(self, stored.info.run_id, is_new=not found)
+            if found:
+                run.tag(tags)
+                self.client.update_run(run.id, "RUNNING")
+            if not stored.data.params:
+                self.client.log_batch(run.id, params=[Param(*pair) for pair in _flatten(params)])
         return run
 
     def rows(self, key: str | None = None) -> list[Row]:
@@ -118,14 +98,14 @@ class Tracker:
         return row.model_copy(update={"predictions": str(path) if path.exists() else None})
 
     def _search(self, query: str) -> Iterator[Any]:
-        return _search(self.client, [self.experiment], query)
+        return self.client.search([self.experiment], query)
 
 
 class Run:
     def __init__(self, tracker: Tracker, id: str, is_new: bool) -> None:
         self.client, self.id, self._may_identify = tracker.client, id, tracker.may_identify
         self._steps: dict[str, int] = {}
-        self._is_new = is_new
+        self._is_new, self._files = is_new, tracker.workspace.run_files(id)
 
     def log(self, figures: Mapping[str, float | None], prefix: str = "", step: int = 0) -> None:
         self.client.log_batch(self.id, metrics=_metrics(figures, prefix, step))
@@ -142,7 +122,11 @@ class Run:
         self._steps[prefix] = max(known, len(curves))
 
     def log_folder(self, folder: Path) -> None:
-        self.client.log_artifacts(self.id, str(folder))
+        """The folder's files may be moved."""
+        if team_uri():
+            self.client.log_artifacts(self.id, str(folder))
+        else:
+            shutil.copytree(folder, self._files, copy_function=os.replace, dirs_exist_ok=True)
 
     def log_row(self, row: Row) -> None:
         record = row.model_dump(mode="json", exclude={"predictions"})
@@ -156,11 +140,11 @@ class Run:
     def tag(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(k, v[:TAG_LENGTH]) for k, v in tags.items()])
 
-    def close(self, status: Literal["FINISHED", "FAILED", "KILLED"], **tags: str) -> None:
+    def close(self, status: Literal["FINISHED", "FAILED"], **tags: str) -> None:
         if "error" in tags and not self._may_identify:
             tags["error"] = "See the terminal: an error may name a patient's file."
         if tags:
-            self.tag({f"harness.{name}": value for name, value in tags.items()})
+            self.tag({f"harness.{k}": without_credentials(value) for k, value in tags.items()})
         self.client.set_terminated(self.id, status)
 
 

@@ -1,6 +1,7 @@
 """MLflow's own web interface, on loopback only: it has no authentication."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,8 +9,10 @@ from typing import NoReturn
 from urllib.parse import urlencode
 
 from harness.errors import UserError
+from harness.stores.files import atomic
 from harness.terminal import console, say
-from harness.tracking.address import team_uri, tracking_uri, without_credentials
+from harness.tracking.address import database_uri, on_local_disk, team_uri, without_credentials
+from harness.tracking.client import Client
 from harness.workspace import Workspace
 
 HOST = "127.0.0.1"
@@ -30,7 +33,8 @@ def serve(workspace: Workspace, port: int, experiment: str | None, order: str) -
     if console.is_terminal:
         subprocess.Popen([sys.executable, "-m", "harness.tracking.browser", address])
     settings = {
-        "MLFLOW_BACKEND_STORE_URI": tracking_uri(workspace),  # not where `ps` would show it
+        "MLFLOW_BACKEND_STORE_URI": team
+        or _database(workspace, port),  # not where `ps` would show it
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
@@ -38,3 +42,14 @@ def serve(workspace: Workspace, port: int, experiment: str | None, order: str) -
     command += ["--workers", "1", "--artifacts-destination", str(workspace.artifacts)]
     command += ["--uvicorn-opts", "--no-access-log"]
     os.execve(sys.executable, command, os.environ | settings)
+
+
+def _database(workspace: Workspace, port: int) -> str:
+    """The server knows only SQLite's locks. Where those can't be trusted, it gets a copy."""
+    if on_local_disk(workspace.database):
+        return database_uri(workspace.database)
+    say("The work directory is not on a local disk, so this shows the runs as they are now.")
+    copy = workspace.cache("ui") / f"{socket.gethostname()}-{port}.db"
+    with Client(workspace).alone(), atomic(copy) as scratch:
+        shutil.copyfile(workspace.database, scratch)
+    return database_uri(copy)

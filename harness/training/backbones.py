@@ -34,6 +34,12 @@ def frozen_backbone(backbone: Backbone, weights_key: str, image_size: int) -> Ba
     return build_backbone(backbone, image_size)
 
 
+def forget_backbones() -> None:
+    """Free the shared copies, and all else that is no longer used."""
+    frozen_backbone.cache_clear()
+    hardware.release_memory()
+
+
 @torch.no_grad()
 def blank_features(networks: Sequence[BackboneNetwork], image_size: int) -> list[Features]:
     """Of one black image, to learn their shapes."""

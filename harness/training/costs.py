@@ -35,7 +35,7 @@ def _seconds(work: Callable[[], object]) -> float:
 def inference_cost(backbone: Backbone, image_size: int) -> float:
     """Seconds for one image."""
     network = frozen_backbone(backbone, backbone.weights_key(), image_size)
-    count = hardware.inference_batch()
+    count = hardware.inference_batch(image_size)
     pixels = torch.zeros(count, image_size, image_size, 3, dtype=torch.uint8)
     with torch.inference_mode(), hardware.autocast():
         return _seconds(lambda: network(hardware.as_images(pixels)).summary.cpu()) / count
@@ -50,12 +50,12 @@ class TrainingCost:
         self._recipe, self._bodies = recipe, training.network.bodies
         self._draws = len(training.schedule.epoch(0))
         self.size_step = size_step(recipe, self._bodies)
-        count = training.network.micro_batch * (32 if hardware.on_gpu() else 1)
+        count = training.network.micro_batch * (12 if hardware.on_gpu() else 1)
         views = Views.of(np.resize(trainer.corpus.train[:8], count), view=int(feed.renders))
         feed.prepare(views)
         self._per_image: dict[float, float] = {}
         for measured in dict.fromkeys(pace(recipe, self._bodies, e) for e in (0, recipe.epochs)):
-            training.network.set_pace(measured)
+            training.gradients.set_pace(measured)
             self._per_image[measured.pixels] = _seconds(lambda: training.train_on(views)) / count
 
     def training(self, epochs: int) -> float:
@@ -72,7 +72,7 @@ class TrainingCost:
 def recipe_cost(trainer: Trainer, recipe: Recipe, seed: int, counted: set[object]) -> float:
     """Seconds to train and score a recipe, less the work that is already in `counted`."""
     key = trainer.key(recipe, seed)
-    if key in counted or trainer.fits.find(key):
+    if key in counted or trainer.stored(recipe, seed):
         return 0.0
     counted.add(key)
     cost, feed = TrainingCost(trainer, recipe), trainer.feed(recipe)

@@ -1,13 +1,11 @@
 """Batches for one recipe: pixels, or stored features if its backbones are frozen."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from harness.config.recipe import Recipe
 from harness.data.corpus import Corpus
@@ -20,8 +18,6 @@ from harness.training.draws import Schedule, Views
 from harness.training.render import Renderer
 from harness.workspace import Workspace
 
-MOST_LOADERS = 8
-
 
 class Batch(NamedTuple):
     pixels: Tensor
@@ -30,16 +26,24 @@ class Batch(NamedTuple):
     """Empty unless the backbones are frozen."""
     targets: Tensor
 
+    def tensors(self) -> list[Tensor]:
+        return [self.pixels, *(tensor for own in self.features for tensor in own), self.targets]
+
+    def each(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        features = [Features(*map(change, own)) for own in self.features]
+        return Batch(change(self.pixels), features, change(self.targets))
+
+    def rows(self, rows: slice) -> "Batch":
+        return self.each(lambda tensor: tensor[rows])
+
 
 class Feed:
     def __init__(self, recipe: Recipe, corpus: Corpus, workspace: Workspace) -> None:
         self.recipe, self.corpus = recipe, corpus
         size = recipe.image_size
-        self.renderer = Renderer(
-            corpus, workspace.cache("images"), recipe.preprocess, size, recipe.augmentation
-        )
+        self.renderer = Renderer(corpus, workspace, recipe.preprocess, size, recipe.augmentation)
         self.stores = [
-            FeatureStore(workspace.cache("features"), backbone, size, self.renderer.key)
+            FeatureStore(workspace, backbone, size, self.renderer.key)
             for backbone in (recipe.backbone if recipe.frozen else ())
         ]
         self.renders = not recipe.frozen or recipe.head.reads_image
@@ -71,36 +75,20 @@ class Feed:
             torch.from_numpy(views.targets(self.corpus)),
         )
 
-    def batches(self, pieces: Sequence[Views]) -> Iterable[Batch]:
-        """One batch for each piece of prepared draws. Other processes work ahead for a GPU."""
-        batches = _Batches(self, pieces)
-        if not (hardware.on_gpu() and self.renders):
-            return map(batches.__getitem__, range(len(pieces)))
-        loaders = min(MOST_LOADERS, hardware.threads() - 1)
-        self.renderer.render(pieces[0][:1])  # so that no loader has to import albumentations
-        return DataLoader(
-            batches, None, num_workers=loaders, pin_memory=True, worker_init_fn=_start_loader
-        )
+    def batches(self, pieces: Sequence[Views]) -> Iterator[Batch]:
+        """One batch for each piece of prepared draws. A GPU copies pinned ones while it works."""
+        for views in pieces:
+            batch = self.batch(views, self.recipe.head.reads_maps)
+            yield batch.each(Tensor.pin_memory) if hardware.on_gpu() else batch
 
 
-def _start_loader(number: int) -> None:
-    cv2.setNumThreads(0)
-
-
-class _Batches(Dataset[Batch]):
-    def __init__(self, feed: Feed, pieces: Sequence[Views]) -> None:
-        self.feed, self.pieces = feed, pieces
-
-    def __len__(self) -> int:
-        return len(self.pieces)
-
-    def __getitem__(self, index: int) -> Batch:
-        return self.feed.batch(self.pieces[index], self.feed.recipe.head.reads_maps)
+def spans(count: int, size: int) -> list[slice]:
+    """Consecutive pieces of that size. A last row on its own joins the piece before it."""
+    starts = list(range(0, count, size))
+    if size > 1 and len(starts) > 1 and count % size == 1:
+        starts.pop()  # batch normalisation can't train on one value
+    return list(map(slice, starts, [*starts[1:], None]))
 
 
 def cut(views: Views, size: int) -> list[Views]:
-    """Consecutive pieces of that size. A last draw on its own joins the piece before it."""
-    starts = list(range(0, len(views), size))
-    if size > 1 and len(starts) > 1 and len(views) % size == 1:
-        starts.pop()  # batch normalisation can't train on one value
-    return [views[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
+    return [views[rows] for rows in spans(len(views), size)]

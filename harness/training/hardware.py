@@ -1,6 +1,7 @@
 """The fastest safe way to compute on this machine."""
 
 import ctypes
+import gc
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +9,10 @@ from functools import cache
 
 import cv2
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
+
+from harness import allocation
 
 
 @cache
@@ -18,6 +22,10 @@ def device() -> torch.device:
 
 def on_gpu() -> bool:
     return device().type == "cuda"
+
+
+def gpus() -> int:
+    return torch.cuda.device_count() if on_gpu() else 0
 
 
 @cache
@@ -52,6 +60,19 @@ def use_threads(count: int) -> None:
     cv2.setNumThreads(count)
 
 
+def keep_to_allocation() -> None:
+    """Left alone, the libraries count the machine's cores, and not those that we were given."""
+    if threads() > (granted := allocation.cpus()):
+        use_threads(granted)
+        threadpool_limits(granted)
+
+
+def share_gpu(share: float) -> None:
+    """Keep to that share of the GPU's memory, so that no trial starves its neighbours."""
+    if on_gpu() and 0 < share < 1:
+        torch.cuda.set_per_process_memory_fraction(0.9 * share)  # each process has a context too
+
+
 @cache
 def keep_freed_memory() -> None:
     """Have glibc reuse the activations' memory. Else every step faults it in, a tenth slower."""
@@ -61,21 +82,42 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
 
 
-def inference_batch() -> int:
-    return 128 if on_gpu() else 8
+def trim_memory() -> None:
+    """Hand what glibc has kept back to the system."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+    trim_memory()
+
+
+def inference_batch(image_size: int) -> int:
+    return max(2, min(128, 128 * 224**2 // image_size**2)) if on_gpu() else 8
 
 
 def micro_batch(batch_size: int, image_size: int, backbones: int) -> int:
-    """The largest even share of a batch that fits a GPU's memory, or about 8 GB on a CPU."""
-    gigabytes = torch.cuda.get_device_properties(0).total_memory / 1e9 if on_gpu() else 8
+    """The largest even share of a batch that takes about 8 GB, or half of our memory.
+
+    A GPU starts with the whole batch, since there running out of memory is an error to catch.
+    """
+    if on_gpu():
+        return batch_size
+    gigabytes = min(8, allocation.gigabytes() / 2)
     most = max(1, int(4 * gigabytes * 224**2 / (image_size**2 * backbones)))
     passes = -(-batch_size // most)
     return -(-batch_size // passes)
 
 
+def to_device(tensor: Tensor) -> Tensor:
+    return tensor.to(device(), non_blocking=True)
+
+
 def as_images(pixels: Tensor) -> Tensor:
     """From uint8 [batch, height, width, 3] to 0..1 [batch, 3, height, width], channels last."""
-    return pixels.to(device(), non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
+    return to_device(pixels).permute(0, 3, 1, 2).float().div_(255)
 
 
 @contextmanager

@@ -1,11 +1,8 @@
 """The training loop that runs every recipe."""
 
 import math
-import pickle
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,15 +10,19 @@ from torch import Tensor
 
 from harness.evaluation.scoring import Scorer
 from harness.interfaces.task import Array
-from harness.stores.files import atomic
-from harness.stores.fits import Curves
+from harness.stores.fits import Checkpoint, Curves
 from harness.stores.keys import seed_of
 from harness.training import hardware
 from harness.training.draws import Views
-from harness.training.feed import Batch, Feed, cut
+from harness.training.feed import Feed, cut
+from harness.training.gradients import Gradients
+from harness.training.loader import Loader
 from harness.training.network import Network
 from harness.training.optimiser import build_optimiser, rate_factor
 from harness.training.pace import pace
+
+SAVING_INTERVAL = 15
+"""Seconds between a GPU's checkpoints, whose epochs may be as short as the saving."""
 
 
 class DivergedError(ArithmeticError):
@@ -52,13 +53,15 @@ class Progress:
 
 
 class Training:
-    def __init__(self, feed: Feed, scorer: Scorer, seed: int, checkpoint: Path) -> None:
+    def __init__(self, feed: Feed, scorer: Scorer, seed: int, checkpoint: Checkpoint) -> None:
         self.feed, self.scorer, self.seed, self.checkpoint = feed, scorer, seed, checkpoint
         self.recipe = feed.recipe
         self.schedule = feed.schedule(seed)
         self.network = Network.for_training(feed, seed)
         self.optimiser = build_optimiser(self.network)
+        self.gradients, self._loader = Gradients(self.network, self.optimiser), Loader(feed)
         self.progress = Progress()
+        self._saved_at = time.monotonic()
 
     @property
     def finished(self) -> bool:
@@ -73,7 +76,7 @@ class Training:
         views = self.schedule.epoch(number)
         views = views[: max(2, round(self.recipe.epoch_share * len(views)))]
         self.feed.prepare(views)
-        self.network.set_pace(pace(self.recipe, self.network.bodies, number))
+        self.gradients.set_pace(pace(self.recipe, self.network.bodies, number))
         with hardware.seeded(seed_of(self.seed, number)):
             loss, whole = self.train_on(views, deadline)
             self.network.head.end_epoch()
@@ -86,14 +89,15 @@ class Training:
         elif last or (number + 1) % self.recipe.validate_every == 0:
             self._validate(number)
         progress.seconds += time.monotonic() - started
-        if whole and not self.finished:
+        due = not hardware.on_gpu() or time.monotonic() > self._saved_at + SAVING_INTERVAL
+        if whole and due and not self.finished:
             self._save()
         return whole
 
     def train_on(self, views: Views, deadline: float = math.inf) -> tuple[float, bool]:
         """Step through these draws. Returns their mean loss, and whether all were used."""
-        steps = [cut(step, self.network.micro_batch) for step in cut(views, self.recipe.batch_size)]
-        batches = iter(self.feed.batches([piece for step in steps for piece in step]))
+        steps = cut(views, self.recipe.batch_size)
+        batches = self._loader.batches(steps)
         self.network.train()
         total, seen = torch.zeros((), device=hardware.device()), 0
         for number, step in enumerate(steps):
@@ -101,24 +105,15 @@ class Training:
             factor = rate_factor(self.recipe, self.progress.losses, epochs)
             for group in self.optimiser.param_groups:
                 group["lr"] = group["peak"] * factor
-            total += self._step(step, batches)
-            seen += sum(map(len, step))
-            if time.monotonic() > deadline:
-                break
-        return float(total) / seen, seen == len(views)
-
-    def _step(self, pieces: list[Views], batches: Iterator[Batch]) -> Tensor:
-        size, losses = sum(map(len, pieces)), []
-        self.optimiser.zero_grad()
-        for _ in pieces:
             asked = time.monotonic()
             batch = next(batches)
             self.progress.waited += time.monotonic() - asked
-            loss = self.network.loss(self.network(batch), batch.targets)
-            (loss / size).backward()
-            losses.append(loss.detach())
-        self.optimiser.step()
-        return torch.stack(losses).sum()
+            total += self.gradients.compute(batch)
+            self.optimiser.step()
+            seen += len(step)
+            if time.monotonic() > deadline:
+                break
+        return float(total) / seen, seen == len(views)
 
     def _average(self, number: int, last: bool) -> None:
         count, mean = number + 1 - self.recipe.epochs // 2, self.progress.mean
@@ -152,9 +147,7 @@ class Training:
 
     def resume(self) -> bool:
         """Go on from the checkpoint, if there is a sound one."""
-        try:
-            saved = torch.load(self.checkpoint, map_location="cpu", weights_only=True)
-        except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
+        if not (saved := self.checkpoint.load()):
             return False
         self.network.restore(saved["network"])
         self.optimiser.load_state_dict(saved["optimiser"])
@@ -167,5 +160,5 @@ class Training:
             "optimiser": self.optimiser.state_dict(),
             "progress": vars(self.progress),
         }
-        with atomic(self.checkpoint) as path:
-            torch.save(state, path)
+        self.checkpoint.save(state)
+        self._saved_at = time.monotonic()

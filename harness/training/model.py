@@ -89,7 +89,7 @@ class Model:
             save_file(state, weights_path(folder, number))
             parameters += sum(parameter.numel() for parameter in network.parameters())
             table, epochs = recipe.model_dump(mode="json"), len(fit.curves)
-            members.append(Member(recipe=table, micro_batch=network.micro_batch, epochs_run=epochs))
+            members.append(Member(recipe=table, micro_batch=fit.micro_batch, epochs_run=epochs))
         row = row.model_copy(update={"parameters": parameters})
         Manifest(
             benchmark=benchmark,

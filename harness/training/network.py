@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from harness.config.recipe import Recipe
+from harness.heartbeat import beat
 from harness.interfaces.backbone import BackboneNetwork, Features
 from harness.interfaces.head import Branch, FeatureShape, HeadInputs, HeadShapes, as_branches
 from harness.interfaces.task import Array, Task
@@ -53,7 +54,7 @@ class Network(nn.Module):
         """Without `bodies`, it reads stored features. `example` gives the features' shapes."""
         super().__init__()
         self.recipe, self.task, self.bodies = recipe, task, list(bodies)
-        self._training_size = recipe.image_size
+        self.pace = Pace(recipe.image_size, 0)
         self.backbones = nn.ModuleList(bodies)
         self.blocks = [top_blocks(body, recipe.unfreeze) for body in bodies]
         for parameter in (p for blocks in self.blocks for block in blocks for p in block):
@@ -88,7 +89,7 @@ class Network(nn.Module):
         return network
 
     def set_pace(self, pace: Pace) -> None:
-        self._training_size = pace.size
+        self.pace = pace
         for body in self.bodies:
             if body.drop_tokens is not None:
                 body.drop_tokens = pace.drop_tokens
@@ -114,12 +115,10 @@ class Network(nn.Module):
         return self
 
     def forward(self, batch: Batch) -> Sequence[Branch]:
-        images = hardware.as_images(batch.pixels)
-        stored = [Features(*(t.to(hardware.device()) for t in f)) for f in batch.features]
-        targets = batch.targets.to(hardware.device()) if self.training else None
-        if self.training and self._training_size < self.recipe.image_size:
-            size = self._training_size
-            images = functional.interpolate(images, size, mode="bilinear", antialias=True)
+        pixels, stored, known = batch.each(hardware.to_device)
+        images, targets = hardware.as_images(pixels), known if self.training else None
+        if self.training and self.pace.size < self.recipe.image_size:
+            images = functional.interpolate(images, self.pace.size, mode="bilinear", antialias=True)
         with hardware.autocast():
             return self.read(stored or [body(images) for body in self.bodies], images, targets)
 
@@ -140,7 +139,7 @@ class Network(nn.Module):
 
     def loss(self, branches: Sequence[Branch], targets: Tensor) -> Tensor:
         """The sum over images, so that passes add up to exactly the whole batch's loss."""
-        targets = targets.to(hardware.device())
+        targets = hardware.to_device(targets)
         total = targets.new_zeros(())
         for branch in branches:
             terms = self.recipe.loss.terms(branch.logits.float(), targets.nan_to_num(), self.task)
@@ -155,13 +154,17 @@ class Network(nn.Module):
         """Probabilities [draws, labels], and the mean loss."""
         self.eval()
         feed.prepare(views)
-        size = hardware.inference_batch() if self.bodies else 64
-        probabilities, loss = [], 0.0
+        size = hardware.inference_batch(self.recipe.image_size) if self.bodies else 64
+        if self.micro_batch < self.recipe.batch_size:  # memory is short
+            size = min(size, 4 * self.micro_batch)
+        probabilities, losses = [], []
         for batch in feed.batches(cut(views, size)):
             branches = self(batch)
-            probabilities.append(self.probabilities(branches).cpu())
-            loss += float(self.loss(branches, batch.targets))
-        return torch.cat(probabilities).numpy(), loss / len(views)
+            probabilities.append(self.probabilities(branches))
+            losses.append(self.loss(branches, batch.targets))
+            beat()
+        loss = float(torch.stack(losses).cpu().double().sum())
+        return torch.cat(probabilities).cpu().numpy(), loss / len(views)
 
     def learnt_state(self) -> dict[str, Tensor]:
         """A copy of the state, less the parameters that never change."""

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from harness.interfaces.task import Array
 from harness.stores.images import ImageStore, resize
 from harness.stores.keys import key_of, seed_of, source_key
 from harness.training.draws import FLIPPED, Views
+from harness.workspace import Workspace
 
 THUMBNAIL = 32
 
@@ -23,13 +23,13 @@ class Renderer:
     def __init__(
         self,
         corpus: Corpus,
-        cache: Path,
+        workspace: Workspace,
         steps: Sequence[Preprocessor],
         size: int,
         augmentation: Augmentation,
     ) -> None:
         self.corpus, self.augmentation = corpus, augmentation
-        self.store = ImageStore(cache, steps, size)
+        self.store = ImageStore(workspace.cache("images"), steps, size, workspace.origin)
         self.key = key_of(self.store.key, source_key(__name__))
         self._augmentation_key = key_of(augmentation)
         self._keys: dict[tuple[int, int, float, int], str] = {}

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 
@@ -12,13 +11,20 @@ from harness.config.recipe import Recipe
 from harness.data.corpus import Corpus
 from harness.evaluation.scoring import Scorer
 from harness.interfaces.task import Array
-from harness.stores.fits import Curves, Fit, FitStore
+from harness.stores.files import LocalFiles
+from harness.stores.fits import Checkpoint, Curves, Fit, FitStore
 from harness.stores.keys import key_of, source_key
 from harness.training.draws import Views
 from harness.training.feed import Feed
 from harness.training.loop import Training
 from harness.training.network import Network
 from harness.workspace import Workspace
+
+
+@cache
+def training_code() -> dict[str, str]:
+    """torch's build is left out: a login node may have the one for CPUs."""
+    return {"fundus-harness": source_key(__name__), "torch": version("torch").partition("+")[0]}
 
 
 @dataclass(frozen=True)
@@ -29,23 +35,31 @@ class Trainer:
 
     @property
     def fits(self) -> FitStore:
-        return FitStore(self.workspace)
+        return FitStore(self.workspace.origin or LocalFiles(self.workspace.fits))
 
     def feed(self, recipe: Recipe) -> Feed:
         return Feed(recipe, self.corpus, self.workspace)
 
     def key(self, recipe: Recipe, seed: int) -> str:
         judge = self.scorer.metrics, self.scorer.primary
-        code = source_key(__name__), version("torch")
-        return key_of(recipe.key(), seed, self.corpus.key, judge, code)
+        return key_of(recipe.key(), seed, self.corpus.key, judge, training_code())
 
-    def checkpoint(self, recipe: Recipe, seed: int) -> Path:
-        return self.workspace.cache("checkpoints") / f"{self.key(recipe, seed)}.pt"
+    def checkpoint(self, recipe: Recipe, seed: int) -> Checkpoint:
+        return self.fits.checkpoint(self.key(recipe, seed))
+
+    def stored(self, recipe: Recipe, seed: int) -> Fit | None:
+        """The recipe's fit, if that has its weights."""
+        fit = self.fits.find(self.key(recipe, seed))
+        return fit if fit and self.fits.has_weights(fit) else None
+
+    def with_weights(self, fit: Fit) -> Fit:
+        """Itself, or its recipe trained again if its weights were discarded or damaged."""
+        return fit if self.fits.has_weights(fit) else self.fit(fit.recipe, fit.seed)
 
     def fit(
         self, recipe: Recipe, seed: int, on_epoch: Callable[[Curves], None] = lambda _: None
     ) -> Fit:
-        if stored := self.fits.find(self.key(recipe, seed)):
+        if stored := self.stored(recipe, seed):
             return stored
         training = self.start(recipe, seed)
         while not training.finished:
@@ -75,6 +89,7 @@ class Trainer:
             seed=training.seed,
             curves=progress.curves,
             seconds=progress.seconds,
+            micro_batch=training.network.micro_batch,
         )
         if progress.predictions is not None:
             validation = training.schedule.part("validation")
@@ -82,7 +97,7 @@ class Trainer:
                 self._predictions_key(fit, training.feed, validation), progress.predictions.numpy
             )
         self.fits.save(fit, progress.weights)
-        training.checkpoint.unlink(missing_ok=True)
+        training.checkpoint.remove()
         return fit
 
     def views(self, fit: Fit, part: str) -> Views:
@@ -91,8 +106,10 @@ class Trainer:
     def predict(self, fit: Fit, part: str) -> Array:
         """Probabilities for a part, averaged over the recipe's test-time views."""
         if part == "validation" and fit.recipe.with_validation:
-            assert fit.recipe.start_from
-            return self.predict(self.fit(fit.recipe.start_from, fit.seed), part)
+            pilot = fit.recipe.start_from
+            assert pilot
+            record = self.fits.find(self.key(pilot, fit.seed))
+            return self.predict(record or self.fit(pilot, fit.seed), part)
         feed = self.feed(fit.recipe)
         plain = feed.schedule(fit.seed).part(part)
         seen = [plain, plain.flipped()] if fit.recipe.flip_at_test else [plain]
@@ -106,7 +123,8 @@ class Trainer:
 
     def network(self, fit: Fit, feed: Feed) -> Network:
         network = Network.for_training(feed, fit.seed)
-        network.restore(self.fits.weights(fit))
+        network.restore(self.fits.weights(self.with_weights(fit)))
+        network.micro_batch = fit.micro_batch
         return network.eval()
 
     def targets(self, fit: Fit, part: str) -> Array:
@@ -114,4 +132,4 @@ class Trainer:
 
     @staticmethod
     def _predictions_key(fit: Fit, feed: Feed, views: Views) -> str:
-        return key_of(fit.id, feed.renderer.keys(views))
+        return key_of(fit.stamp, feed.renderer.keys(views))

@@ -35,15 +35,13 @@ def export(model: SavedModel, out: Path) -> None:
         raise UserError(f"{out} exists already. Pass another --out.")
     with writing(out) as folder:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        modules = _modules(model)
+        needed = _needed(modules := _modules(model))
         loose = [file for file in registry().files if module_name(file) in modules]
         code = {str(f) for file in loose for f in own_files(sys.modules[module_name(file)])}
         pyfunc.save_model(
             str(folder),
             loader_module="harness.using.pyfunc",
-            pip_requirements=[
-                f"{name}=={version(name).partition('+')[0]}" for name in _needed(modules)
-            ],
+            pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needed],
             code_paths=sorted(code) or None,
             metadata={"plugins": [file.name for file in loose]},
         )
@@ -53,9 +51,7 @@ def export(model: SavedModel, out: Path) -> None:
         for number, member in enumerate(model.members):
             say(f"Writing ONNX for {member.recipe.title}")
             gaps.append(_onnx(member, weights_path(folder, number).with_suffix(".onnx")))
-        (folder / "README.md").write_text(
-            _card(model, gaps, _needed(modules), loose), encoding="utf-8"
-        )
+        (folder / "README.md").write_text(_card(model, gaps, needed, loose), encoding="utf-8")
 
 
 def _modules(model: SavedModel) -> set[str]:

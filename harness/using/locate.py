@@ -28,8 +28,9 @@ def model_folder(run: str | Path, workdir: Path) -> Path:
             "`harness leaderboard BENCHMARK --json` lists their ids."
         )
     if not (folder := workspace.cache("models") / name).is_dir():
-        from harness.tracking.store import connection
+        from harness.tracking.client import Client
 
-        with connection(workspace) as client, atomic(folder) as scratch:
-            Path(client.download_artifacts(name, "model", str(scratch.parent))).rename(scratch)
+        with atomic(folder) as scratch:
+            fetched = Client(workspace).download_artifacts(name, "model", str(scratch.parent))
+            Path(fetched).rename(scratch)
     return folder

@@ -53,15 +53,23 @@ class SavedMember(nn.Module):
         return self.one_view(images)
 
     def one_view(self, images: Tensor) -> Tensor:
-        found = [body(images) for body in self.network.bodies]
+        return self._read([body(images) for body in self.network.bodies], images)
+
+    def predict(self, pixels: Array, shared: dict[object, Features]) -> Array:
+        """`shared` holds what other members' frozen backbones have made of the same files."""
+        recipe, images = self.recipe, hardware.as_images(torch.from_numpy(pixels))
+        if not recipe.frozen or recipe.flip_at_test:
+            return np.asarray(self(images).cpu())
+        keys = [repr([one, recipe.preprocess, recipe.image_size]) for one in recipe.backbone]
+        for key, body in zip(keys, self.network.bodies, strict=True):
+            if key not in shared:
+                shared[key] = body(images)
+        return np.asarray(self._read([shared[key] for key in keys], images).cpu())
+
+    def _read(self, found: Sequence[Features], images: Tensor) -> Tensor:
         if self.recipe.frozen and torch.is_inference_mode_enabled():  # rounded as in its run
             found = [Features(as_stored(f.map), f.summary.float()) for f in found]
         return self.network.probabilities(self.network.read(found, images))
-
-    def predict(self, pixels: Array) -> Array:
-        batches = torch.from_numpy(pixels).split(hardware.inference_batch())
-        with torch.inference_mode(), hardware.autocast():
-            return torch.cat([self(hardware.as_images(batch)) for batch in batches]).cpu().numpy()
 
 
 class SavedModel:
@@ -96,11 +104,17 @@ class SavedModel:
                 return None
 
         results = [np.empty((0, len(self.task.labels)))]
+        size = hardware.inference_batch(max(recipe.image_size for recipe in self.recipes))
         starts = range(0, len(paths), IMAGES_AT_ONCE)
         with ThreadPoolExecutor(hardware.threads()) as pool:
             for start in progress(starts, "Predicting", len(starts)):
-                if seen := list(filter(None, pool.map(attempt, paths[start:][:IMAGES_AT_ONCE]))):
-                    each = zip(self.members, zip(*seen, strict=True), strict=True)
-                    found = np.stack([member.predict(np.stack(own)) for member, own in each])
-                    results.append(combine(found, self.ensembler, self.manifest.state))
+                seen = list(filter(None, pool.map(attempt, paths[start:][:IMAGES_AT_ONCE])))
+                results += [self._batch(seen[at : at + size]) for at in range(0, len(seen), size)]
         return np.concatenate(results), unreadable
+
+    def _batch(self, seen: Sequence[list[Image]]) -> Array:
+        each = zip(self.members, zip(*seen, strict=True), strict=True)
+        shared: dict[object, Features] = {}
+        with torch.inference_mode(), hardware.autocast():
+            found = np.stack([member.predict(np.stack(own), shared) for member, own in each])
+        return combine(found, self.ensembler, self.manifest.state)

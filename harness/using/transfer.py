@@ -46,9 +46,7 @@ def transfer(model: SavedModel, target: Cases, given: Labels, workspace: Workspa
             probabilities[:, column] = join(own[:, sources], axis=1).clip(0, 1)
         else:
             targets[:, column] = np.nan
-    target.count_scoring(workspace, probabilities)
-    groups, origins = np.array([c.group for c in test]), np.array([c.source for c in test])
-    scores = target.scorer.report(targets, probabilities, groups, origins)
+    scores = target.judge(workspace, probabilities, test, targets)
     left_out = [case.id for case, is_seen in zip(target.part("test"), seen, strict=True) if is_seen]
     return Transfer(**dict(scores), labels=labels, images=len(test), left_out=left_out)
 

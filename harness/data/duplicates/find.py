@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import combinations, product
 from pathlib import Path
 
-import cv2
 import numpy as np
 
+from harness import allocation
 from harness.data.duplicates.confirm import kind_of_match
 from harness.data.duplicates.linking import link
 from harness.data.duplicates.vessels import SIZE, Vessels, trace_vessels
@@ -76,7 +76,7 @@ def _match(files: Mapping[str, Sequence[Path]], cache: Path) -> list[tuple[str, 
     def vessels(index: int) -> Vessels:
         return Vessels(*(store.read([digests[index]], column)[0] for column in Vessels._fields))
 
-    with ThreadPoolExecutor(cv2.getNumberOfCPUs()) as pool:
+    with ThreadPoolExecutor(allocation.cpus()) as pool:
         _trace_all(files, store, pool)
         points, descriptors = store.read(digests, "points"), store.read(digests, "descriptors")
         links = link(points, descriptors, lambda *pair: kind_of_match(*map(vessels, pair)), pool)

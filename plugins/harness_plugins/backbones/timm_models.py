@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import timm
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from pydantic import Field, field_validator
 from timm.models import get_pretrained_cfg
 from timm.models.vision_transformer import VisionTransformer
@@ -13,7 +12,7 @@ from harness.errors import MissingWeightsError, UserError
 from harness.interfaces.backbone import Backbone, BackboneNetwork
 from harness.interfaces.component import Fidelity
 from harness.stores.keys import file_key
-from harness.terminal import say
+from harness.stores.weights import hub_file, own_file
 from harness_plugins.backbones.checkpoints import load_checkpoint
 from harness_plugins.backbones.networks import PlainVit, TimmNetwork
 
@@ -22,6 +21,7 @@ class Timm(Backbone):
     """Any timm model, by its timm name, such as `resnet50.a1_in1k`."""
 
     name = "timm"
+    replayable = True
     citation = "Wightman 2019, PyTorch Image Models"
     searched = False
     example = {"model": "test_vit", "pretrained": False, "tokens": 0.8}
@@ -75,7 +75,7 @@ class Timm(Backbone):
     def weights_key(self) -> str:
         if not (self.pretrained or self.weights):
             return timm.__version__
-        if not (path := self.weights or _weights(self.model)).is_file():
+        if not (path := own_file(self.weights) if self.weights else _weights(self.model)).is_file():
             raise UserError(f"The weights file {path} doesn't exist.")
         return f"{timm.__version__} {_hash(path, path.stat().st_ctime_ns)}"
 
@@ -89,7 +89,7 @@ class Timm(Backbone):
             options["pretrained_cfg_overlay"] = {"file": _weights(self.model), "custom_load": False}
         model = timm.create_model(self.model, from_hub, **options)
         if self.weights:
-            load_checkpoint(model, self.weights)
+            load_checkpoint(model, own_file(self.weights))
         if type(model) is VisionTransformer:
             return PlainVit(model, self.tokens)
         if self.tokens < 1:
@@ -102,24 +102,15 @@ def _config(model: str) -> Any:
 
 
 def _weights(model: str) -> Path:
-    """The weights file. Once it is cached, the Hub is not asked again."""
     config = _config(model)
-    way_out = (
-        "Put them in the Hugging Face cache, or name another backbone with "
-        f"--substitute {model.partition('.')[0]}=MODEL."
-    )
-    if not config.hf_hub_id:
-        raise MissingWeightsError(f"timm has no weights for {model} on huggingface.co. {way_out}")
-    repository, file = config.hf_hub_id, config.hf_hub_filename or "model.safetensors"
-    if isinstance(cached := try_to_load_from_cache(repository, file), str):
-        return Path(cached)
-    say(f"Downloading the weights of {model} from huggingface.co/{repository}")
     try:
-        return Path(hf_hub_download(repository, file))
-    except Exception as error:  # the Hub's and its HTTP client's errors share no base
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:120]
+        if not config.hf_hub_id:
+            raise MissingWeightsError(f"timm has no weights for {model} on huggingface.co.")
+        return hub_file(config.hf_hub_id, config.hf_hub_filename or "model.safetensors")
+    except MissingWeightsError as error:
         raise MissingWeightsError(
-            f"Can't get the weights of {model} ({cause}). {way_out}"
+            f"{error} Put them in the Hugging Face cache, or name another backbone with "
+            f"--substitute {model.partition('.')[0]}=MODEL."
         ) from None
 
 

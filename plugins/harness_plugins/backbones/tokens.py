@@ -18,14 +18,13 @@ def choose_patches(images: Tensor, patch: int, count: int, at_random: bool) -> T
     lit = functional.avg_pool2d((images.amax(dim=1, keepdim=True) > DARK).float(), patch)
     side, inside = images.shape[2] // patch, lit.flatten(1) > 0.25
     if at_random:
-        order = torch.rand(inside.shape, device=images.device)
-    else:
-        outwards = sorted(
-            range(side**2), key=lambda i: sum((2 * at + 1 - side) ** 2 for at in divmod(i, side))
-        )
-        ranks = sorted(range(side**2), key=outwards.__getitem__)
-        order = 1 - torch.tensor(ranks, device=images.device) / side**2
-    return torch.topk(inside + order / 2, count).indices
+        return torch.topk(
+            inside + torch.rand(inside.shape, device=images.device) / 2, count
+        ).indices
+    places = torch.arange(side**2, device=images.device)
+    distance = (2 * (places // side) + 1 - side) ** 2 + (2 * (places % side) + 1 - side) ** 2
+    outwards = distance * side**2 + places  # no two are equal, and all are below 2 * side**4
+    return torch.topk(inside * (2 * side**4) - outwards, count).indices
 
 
 def as_map(tokens: Tensor) -> Tensor:

@@ -106,6 +106,11 @@ class Fused(Dataset):
             scratch.write_text(json.dumps(places))
         return note.parent
 
+    def addresses(self) -> list[str]:
+        if any(isinstance(source, PublicDataset) and not source.url for source in self.sources):
+            return []  # `fetch` will refuse before it downloads anything
+        return [address for source in self.sources for address in source.addresses()]
+
     def fetch(self, folder: Path) -> None:
         def refuse_login(name: str, source: Dataset) -> None:
             if isinstance(source, PublicDataset) and source.url is None:

@@ -4,8 +4,6 @@ import shutil
 from pathlib import Path
 from typing import ClassVar
 
-from filelock import FileLock
-
 from harness.data.download import check_hash, checksums, extract
 from harness.data.folders import is_hidden, is_image, named
 from harness.data.tables import flags, read_table
@@ -14,6 +12,7 @@ from harness.interfaces.dataset import Example, Listing, Part
 from harness.interfaces.task import Task
 from harness.stores.files import atomic
 from harness.stores.keys import file_key, key_of
+from harness.stores.locks import locked
 from harness.terminal import say
 from harness_plugins.datasets.public import DataFolder, PublicDataset, ids
 
@@ -67,8 +66,7 @@ class Mured(PublicDataset):
             return folder
         key = key_of(members, [file_key(path) for path in tables.values()])
         unpacked = cache / f"mured-{key}"
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(unpacked.with_suffix(".lock")):
+        with locked(unpacked.with_suffix(".lock")):
             if not unpacked.exists():
                 say(f"Extracting {archives[0]} into {unpacked}, once.")
                 with atomic(unpacked) as scratch:

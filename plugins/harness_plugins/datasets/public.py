@@ -30,6 +30,9 @@ class PublicDataset(Dataset):
     """The zip archive, if it needs no login."""
     archive_hash: ClassVar[str | None] = None
 
+    def addresses(self) -> list[str]:
+        return [self.url] if self.url else []
+
     def fetch(self, folder: Path) -> None:
         if self.url is None:
             raise self.absent(f"The {self.name} data can't be downloaded without a login.")

@@ -18,6 +18,7 @@ class CTran(TransformerHead):
     """
 
     name = "ctran"
+    replayable = True
     reads_maps = False
 
     def build(self, shapes: HeadShapes) -> HeadNetwork:

@@ -18,6 +18,7 @@ class EnsembleVariant1(CTran):
     """
 
     name = "ev1"
+    replayable = True
     backbones = 2
     space = ENCODER_SPACE | {"a": Range(0.2, 0.8)}
 
@@ -41,6 +42,7 @@ class EnsembleVariant2(CTran):
     """One encoder over both backbones' tokens. Section 4.3.2."""
 
     name = "ev2"
+    replayable = True
     backbones = 2
 
     heads: int = Field(8, ge=1)
@@ -56,6 +58,7 @@ class IECTe(EnsembleVariant2):
     """
 
     name = "iecte"
+    replayable = True
     space = ENCODER_SPACE | {"append": Choice("mean", "tokens")}
 
     append: Literal["tokens", "mean"] = "tokens"
@@ -71,6 +74,7 @@ class IeECT(IECTe):
     """
 
     name = "ieect"
+    replayable = True
 
     layers: int = Field(12, ge=2, description="The second backbone joins after the first layer")
     space = IECTe.space | {"layers": Choice(2, 3, 6, 12)}

@@ -1,23 +1,24 @@
-"""What passes between the search and its workers, and what a worker does with it."""
+"""What passes between a command and its workers, and what a worker does with it."""
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from harness.config.recipe import Recipe
-from harness.errors import UserError, cause
+from harness.errors import UserError
 from harness.interfaces.ensembler import Ensembler
 from harness.registry import build
-from harness.search.sizing import affordable
-from harness.stores.fits import Curves, Fit
+from harness.stores.fits import Curves
 from harness.training import hardware
 from harness.training.model import Model
+from harness.training.sizing import affordable
 from harness.training.trainer import Trainer
 
-Stage = Literal["heads", "fine-tuning", "ensemble", "last fit"]
+Stage = Literal["heads", "fine-tuning", "ensemble", "last fit", "recipe"]
+"""A search's stages, and a table's one."""
 RUNGS = (1, 2)
 LAST_RUNG = 4
 """ASHA compares head trials after one and after two quarters of their epochs."""
@@ -31,6 +32,9 @@ class Job(BaseModel):
     members: list[str] = []
     """For an ensemble: the ids of stored fits. For a last fit: the one that it goes on from."""
     ensembler: dict[str, Any] | None = None
+    fold: int = 0
+    parts: list[str] = []
+    """For a table's recipe: those to predict."""
     threads: int = 1
     seconds: float | None = None
     """The trial is cut short after this long."""
@@ -51,9 +55,11 @@ class Update(BaseModel):
     computing: float = 0.0
     """Seconds of training and predicting, less those spent waiting for data."""
     rung: int | None = None
-    state: Literal["running", "finished", "cut short", "pruned", "failed"] = "running"
+    state: Literal["running", "finished", "cut short", "pruned", "failed", "stopped"] = "running"
+    """A job is stopped by a fault that isn't its own, and that stops the command too."""
     fit: str | None = None
     error: str = ""
+    worker: str = ""
 
 
 def rung_epochs(epochs: int) -> dict[int, int]:
@@ -62,16 +68,10 @@ def rung_epochs(epochs: int) -> dict[int, int]:
     return {epoch: rung for epoch, rung in sorted(at.items()) if epoch < epochs}
 
 
-def perform(trainer: Trainer, job_json: str) -> Iterator[Update]:
-    """The last update is the only one that isn't running. A fault is an update too."""
-    try:
-        job = Job.model_validate_json(job_json)  # fails where a node lacks a plugin
-        hardware.use_threads(job.threads)
-        if not trainer.workspace.cache("images").is_dir():
-            raise UserError(f"Every node must share the work directory {trainer.workspace.root}.")
-        yield from _train(trainer, job, job.recipe) if job.recipe else [_ensemble(trainer, job)]
-    except Exception as error:
-        yield Update(state="failed", error=cause(error))
+def perform(trainer: Trainer, job: Job) -> Generator[Update, None, None]:
+    """The last update is the only one that isn't running."""
+    hardware.use_threads(job.threads)
+    yield from _train(trainer, job, job.recipe) if job.recipe else [_ensemble(trainer, job)]
 
 
 def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
@@ -86,6 +86,8 @@ def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
         yield Update(recipe=recipe)
     rungs = rung_epochs(recipe.epochs) if job.stage == "heads" else {}
     fit = trainer.fits.find(trainer.key(recipe, job.seed))
+    if job.stage in ("last fit", "recipe"):  # a record will do for trials that are only scored
+        fit = trainer.stored(recipe, job.seed)
     training = None if fit else trainer.start(recipe, job.seed)
     curves = fit.curves if fit else training.progress.curves if training else []
     whole = True
@@ -109,22 +111,16 @@ def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
         fit = trainer.finish(training, whole)
     assert fit
     last = update(curves=fit.curves, state="finished" if whole else "cut short", fit=fit.id)
-    yield last if recipe.with_validation else _scored(Model.of(trainer, [fit], None), last)
-
-
-def load_model(trainer: Trainer, members: list[str], ensembler: dict[str, Any] | None) -> Model:
-    fits: list[Fit] = []
-    for id in members:
-        if (fit := trainer.fits.find(id)) is None:
-            raise UserError(
-                f"A model that this search trained is gone from {trainer.workspace.cache('fits')}."
-            )
-        fits.append(fit)
-    return Model.of(trainer, fits, build(Ensembler, ensembler) if ensembler else None)
+    for part in job.parts:
+        trainer.predict(fit, part)
+    scored = job.stage in ("heads", "fine-tuning")
+    yield _scored(Model.of(trainer, [fit], None), last) if scored else last
 
 
 def _ensemble(trainer: Trainer, job: Job) -> Update:
-    return _scored(load_model(trainer, job.members, job.ensembler), Update(state="finished"))
+    fits = [trainer.fits.get(id) for id in job.members]
+    model = Model.of(trainer, fits, build(Ensembler, job.ensembler))
+    return _scored(model, Update(state="finished"))
 
 
 def _scored(model: Model, update: Update) -> Update:

@@ -1,0 +1,104 @@
+"""One row of a table: planning it, and training and publishing it in this process."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from harness.config.resolve import Entry
+from harness.errors import FatalError, MissingWeightsError, cause
+from harness.results import Row
+from harness.running.clock import Clock
+from harness.running.publish import curve_prefix, describe, publish, recording, result_key
+from harness.running.session import Session
+from harness.stores.files import needing_room
+from harness.stores.fits import Curves
+from harness.stores.keys import key_of
+from harness.terminal import duration, say
+from harness.tracking.store import Run
+from harness.training.backbones import forget_backbones
+from harness.training.model import Model
+
+SECONDS_BETWEEN_NEWS = 30
+
+
+@dataclass
+class Work:
+    session: Session
+    entry: Entry
+    row: Row
+    key: str = ""
+    done: bool = False
+
+    @classmethod
+    def plan(cls, session: Session, entry: Entry, fidelity: str, seed: int) -> "Work":
+        changes = [*dict.fromkeys(entry.substituted), *session.options.changes]
+        shown = {"title": entry.title, "published": entry.published, "changes": changes}
+        work = cls(session, entry, session.row(entry.name, fidelity, seed, **shown))
+        try:
+            fits = [session.trainer.key(recipe, seed) for recipe in entry.recipes]
+        except MissingWeightsError as error:
+            work.fail(cause(error))
+            return work
+        work.row.method = key_of([recipe.key() for recipe in entry.recipes], entry.ensembler)
+        work.key = result_key(session, work.row, fits, entry.ensembler)
+        work.look_up()
+        return work
+
+    @property
+    def lock(self) -> Path:
+        return self.session.trainer.workspace.studies / f"{self.key}.lock"
+
+    @property
+    def parts(self) -> list[str]:
+        """Those that it is scored on, but for the test part."""
+        return ["validation"] + ["train"] * self.session.benchmark.score_training_part
+
+    def look_up(self) -> bool:
+        if stored := self.session.tracker.rows(self.key):
+            self.row, self.done = stored[0], True
+        return self.done
+
+    def open(self) -> Run:
+        session, row = self.session, self.row
+        params = describe(self.entry.recipes, self.entry.ensembler) | session.provenance
+        params |= {"seed": row.seed, "fidelity": row.fidelity, "changes": row.changes or None}
+        run = session.tracker.open(self.key, row.label, "result", params)
+        row.run_id = run.id
+        return run
+
+    def finish(self, run: Run) -> None:
+        """Train what isn't stored, and publish. A fault of its own fails this row alone."""
+        try:
+            with recording(run), needing_room(self.session.trainer.workspace.root):
+                self._train_and_publish(run)
+        except FatalError:
+            raise
+        except Exception as error:
+            self.fail(cause(error))
+        if not all(recipe.frozen for recipe in self.entry.recipes):
+            forget_backbones()
+
+    def fail(self, error: str) -> None:
+        self.row.status, self.row.error, self.done = "failed", error, True
+        say(f"  {self.row.label} failed. {error}")
+
+    def _train_and_publish(self, run: Run) -> None:
+        trainer, entry, clock = self.session.trainer, self.entry, Clock()
+        fits = []
+        for number, recipe in enumerate(entry.recipes):
+            report = partial(self.on_epoch, run, number, Clock())
+            fits.append(trainer.fit(recipe, self.row.seed, report))
+        # Stored members cost what they cost when they were trained.
+        self.row.seconds = max(clock.elapsed, sum(fit.seconds for fit in fits))
+        model = Model.of(trainer, fits, entry.ensembler)
+        self.row = row = publish(self.session, run, self.row, model, self.parts)
+        self.done, score = True, row.validation[row.score]
+        shown = "undefined" if score is None else f"{score:.4f}"
+        say(f"  {row.label}: validation {row.score} {shown}, {duration(row.seconds)}")
+
+    def on_epoch(self, run: Run, member: int, since_said: Clock, curves: Curves) -> None:
+        run.log_curves(curves, curve_prefix(member, self.entry.ensembler))
+        if since_said.elapsed > SECONDS_BETWEEN_NEWS:
+            since_said.add(-since_said.elapsed)
+            figures = (f"{k} {value:.4f}" for k, value in curves[-1].items() if value is not None)
+            say(f"  {self.row.label}, epoch {len(curves)}: {', '.join(figures)}")

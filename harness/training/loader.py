@@ -1,0 +1,59 @@
+"""Working ahead, so that a GPU doesn't wait for augmented batches."""
+
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import cv2
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from harness.training import hardware
+from harness.training.draws import Views
+from harness.training.feed import Batch, Feed
+
+MOST_LOADERS = 8
+
+
+class Loader:
+    """Its processes last as long as it does: forking them takes as long as a short epoch."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+        self._pieces: list[Views] = []
+
+    def batches(self, pieces: Sequence[Views]) -> Iterator[Batch]:
+        """One batch for each piece of prepared draws."""
+        if not (hardware.on_gpu() and self._feed.renders and hardware.threads() > 1):
+            return self._feed.batches(pieces)
+        self._pieces[:] = pieces
+        return iter(self._processes)
+
+    @cached_property
+    def _processes(self) -> DataLoader[Batch]:
+        _ = self._feed.renderer.pipeline  # so that no process has to import albumentations
+        return DataLoader(
+            _Batches(self._feed),
+            batch_size=None,
+            sampler=self._pieces,
+            num_workers=min(MOST_LOADERS, hardware.threads() - 1),
+            pin_memory=True,
+            persistent_workers=True,
+            worker_init_fn=_start,
+            multiprocessing_context="fork" if sys.platform == "linux" else None,
+            generator=torch.Generator(),
+        )
+
+
+def _start(number: int) -> None:
+    gc.freeze()  # collecting the parent's CUDA objects would abort this process
+    cv2.setNumThreads(0)
+
+
+class _Batches(Dataset[Batch]):
+    def __init__(self, feed: Feed) -> None:
+        self.feed = feed
+
+    def __getitem__(self, views: Views) -> Batch:
+        return self.feed.batch(views, self.feed.recipe.head.reads_maps)

@@ -1,0 +1,149 @@
+"""Handing a queue's jobs to workers, through Ray Tune."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from io import StringIO
+from typing import Any, Protocol
+
+from ray import tune
+from ray.tune.schedulers import TrialScheduler
+from ray.tune.search import Searcher
+
+from harness.errors import FatalError
+from harness.workers.cluster import living_nodes
+from harness.workers.jobs import Job, Update
+from harness.workers.kit import Kit
+from harness.workers.pool import Pool
+from harness.workers.worker import Worker
+
+LIVES = 2
+DEATH = "Its worker died twice: it ran out of memory, crashed or hung in native code."
+
+
+class Queue(Protocol):
+    """Each job has a number."""
+
+    def take(self) -> tuple[int, Job] | None:
+        """None means wait for the running jobs. If there is none, all is done."""
+
+    def put_back(self, number: int) -> None:
+        """The job lost its worker, and is to be taken again."""
+
+    def record(self, number: int, update: Update) -> None: ...
+
+
+class _Dispatcher(Searcher):
+    def __init__(self, queue: Queue, pool: Pool, joined: bool) -> None:
+        super().__init__(metric="score", mode="max")
+        self.queue, self.pool, self.joined = queue, pool, joined
+        self.running: dict[str, int] = {}
+        self.deaths: Counter[int] = Counter()
+        self.error: Exception | None = None
+
+    def places(self) -> int:
+        """A cluster may lose nodes, and a job's time runs from when it is handed out."""
+        if not self.joined:
+            return self.pool.workers
+        if places := self.pool.places(list(living_nodes().values())):
+            return places
+        raise FatalError(
+            "The cluster has lost every node that could run a trial. The same command resumes."
+        )
+
+    def suggest(self, trial_id: str) -> Any:
+        if len(self.running) >= self.places():
+            return None
+        if (taken := self.queue.take()) is None:
+            return None if self.running else Searcher.FINISHED
+        self.running[trial_id], job = taken
+        return {"job": job.model_dump_json()}
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        with self._keeping_errors():
+            self.queue.record(self.running[trial_id], Update.model_validate_json(result["update"]))
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        if (number := self.running.pop(trial_id, None)) is None:
+            return  # Tune may report a dead worker twice
+        with self._keeping_errors():
+            if error or not result:
+                self._died(number)
+                return
+            update = Update.model_validate_json(result["update"])
+            if update.state == "stopped":
+                raise FatalError(update.error)
+            if update.state == "running":
+                update.state = "pruned"
+            self.queue.record(number, update)
+
+    def save(self, checkpoint_path: str) -> None:
+        """The queue keeps its own state."""
+
+    def save_to_dir(self, checkpoint_dir: str, session_str: str = "default") -> None:
+        """The queue keeps its own state."""
+
+    def _died(self, number: int) -> None:
+        self.deaths[number] += 1
+        if self.deaths[number] < LIVES:
+            self.queue.put_back(number)
+        else:
+            self.queue.record(number, Update(state="failed", error=DEATH))
+
+    @contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
+        """Tune turns them into the text of a TuneError."""
+        try:
+            yield
+        except Exception as error:
+            self.error = error
+            raise
+
+
+class _Lookout(tune.Callback):
+    """A job that waits for a lost node would wait for ever."""
+
+    def __init__(self, dispatcher: _Dispatcher) -> None:
+        self.dispatcher = dispatcher
+
+    def on_step_begin(self, iteration: int, trials: Any, **info: Any) -> None:
+        if iteration % 20 == 0:
+            self.dispatcher.places()
+
+
+def dispatch(
+    queue: Queue,
+    pool: Pool,
+    kit: Kit,
+    home: Any,
+    scheduler: TrialScheduler | None = None,
+    seconds: float | None = None,
+) -> None:
+    """Run the queue's jobs. Those still running after `seconds` fail."""
+    dispatcher = _Dispatcher(queue, pool, joined=home is not None)
+    (scratch := kit.workspace.cache("ray")).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as storage, redirect_stdout(StringIO()):
+        try:
+            tune.run(
+                tune.with_parameters(Worker, kit=kit, home=home, gpu=pool.gpu),
+                name="jobs",
+                search_alg=dispatcher,
+                scheduler=scheduler,
+                callbacks=[_Lookout(dispatcher)],
+                num_samples=-1,
+                time_budget_s=seconds,
+                max_concurrent_trials=pool.workers,
+                resources_per_trial=tune.PlacementGroupFactory([pool.resources]),
+                reuse_actors=True,
+                storage_path=storage,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+                raise_on_failed_trial=False,
+                verbose=0,
+            )
+        except tune.TuneError as error:
+            raise dispatcher.error or error from None
+    for number in dispatcher.running.values():
+        queue.record(number, Update(state="failed", error="It overran the budget."))

@@ -1,0 +1,83 @@
+"""A Ray actor that runs one job after another. It needs no MLflow."""
+
+import math
+import os
+import pickle
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from ray import tune
+
+from harness.errors import FatalError, cause
+from harness.heartbeat import watched
+from harness.stores.files import needing_room
+from harness.training import hardware
+from harness.training.backbones import forget_backbones
+from harness.training.trainer import Trainer
+from harness.workers.depot import RemoteOrigin
+from harness.workers.jobs import Job, Update, perform
+from harness.workers.kit import Kit
+from harness.workers.nodes import enter_node, this_node
+from harness.workspace import Workspace
+
+
+class Worker(tune.Trainable):
+    def setup(self, config: dict[str, Any], kit: Kit, home: Any, gpu: float) -> None:  # type: ignore[override]
+        """`home` is the depot of a cluster that we joined."""
+        self.kit, self.home, self.spoilt = kit, home, False
+        hardware.share_gpu(gpu)
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        if self.spoilt:  # the job goes to a new worker
+            os._exit(1)
+        self.updates = self._updates(new_config["job"])
+        return True
+
+    def step(self) -> dict[str, Any]:
+        update = next(self.updates)
+        update.worker = f"{hardware.describe()}, node {this_node()[:8]}"
+        judged = update.rung is not None and update.score is not None
+        return {
+            "update": update.model_dump_json(),
+            "score": math.nan if update.score is None else update.score,
+            "done": update.state != "running",
+            **({"rung": update.rung} if judged else {}),
+        }
+
+    @cached_property
+    def trainers(self) -> list[Trainer]:
+        folder = enter_node(self.home) if self.home else None
+        self.kit.install(folder)
+        trainers: list[Trainer] = pickle.loads(self.kit.trainers)
+        if folder is None:
+            return trainers
+        scratch = Workspace(folder, folder / "cache", RemoteOrigin(self.home, folder))
+        return [replace(trainer, workspace=scratch) for trainer in trainers]
+
+    def _updates(self, job_json: str) -> Iterator[Update]:
+        """The last is the only one that isn't running. A fault is an update too."""
+        large = False
+        try:
+            trainers = self.trainers  # first, since that loads the plugin files
+            job = Job.model_validate_json(job_json)
+            large, trainer = bool(job.recipe and not job.recipe.frozen), trainers[job.fold]
+            updates = perform(trainer, job)
+            while True:
+                with watched(self.kit.stall_limit), needing_room(trainer.workspace.root):
+                    last = next(updates)
+                if last.state != "running":
+                    break
+                yield last
+            updates.close()
+        except FatalError as error:
+            last = Update(state="stopped", error=cause(error))
+        except Exception as error:
+            self.spoilt = isinstance(error, torch.AcceleratorError)  # CUDA never recovers
+            last = Update(state="failed", error=cause(error))
+        if (large or last.error) and not self.spoilt:
+            forget_backbones()
+        yield last
