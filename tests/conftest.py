@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+import tarfile
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -40,6 +41,21 @@ def isolation():
     return ISOLATE if works else []
 
 
+def mounting():
+    """The start of a command that may mount file systems, which nobody else then sees."""
+    prefix = ["unshare", "--mount", "--map-root-user"]
+    if not isolation() or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("needs leave to make namespaces")
+    return prefix
+
+
+def unpack_stored(number, folder):
+    with tarfile.open(Path(__file__).parent / "stored" / f"format-{number}.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+    return folder
+
+
 def recipe(**changes):
     table = {
         "preprocess": [],
@@ -66,9 +82,9 @@ def harness_json(*arguments, **kwargs):
 
 
 @contextmanager
-def serving(command):
+def serving(command, port=0):
     """Run an MLflow server on a free loopback port. Yields its process and its address."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
+    with socket.create_server(("127.0.0.1", port)) as free:
         port = free.getsockname()[1]
     server, address = psutil.Popen([*command, f"--port={port}"]), f"http://127.0.0.1:{port}"
     try:

@@ -1,29 +1,47 @@
 """Against a real MLflow server, which the test starts on loopback."""
 
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from mlflow import MlflowClient
 
-from conftest import probabilities, serving
+from conftest import harness, probabilities, serving
 from harness import api
+from harness.tracking.address import without_credentials
+from searching import GATED, bench, halted
+
+PASSWORD = "s3cr%40t-word"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    for name in "MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY":
+        monkeypatch.setenv(name, "false")
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    return [
+        *(sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", "--workers=1"),
+        f"--backend-store-uri=sqlite:///{tmp_path}/team.db",
+        f"--artifacts-destination={tmp_path}/artifacts",
+    ]
+
+
+def log_in(monkeypatch, address):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", address.replace("//", f"//ada:{PASSWORD}@"))
+
+
+def files_with_the_password(folder):
+    return [path for path in folder.rglob("*") if path.is_file() and b"s3cr" in path.read_bytes()]
 
 
 def test_a_team_server_gets_results_but_no_patient_data(
-    demo_folder, workdir, tmp_path, monkeypatch
+    command, demo_folder, workdir, tmp_path, monkeypatch
 ):
     stored = tmp_path / "artifacts"
-    command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", "--workers=1"]
-    command += [
-        f"--backend-store-uri=sqlite:///{tmp_path}/team.db",
-        f"--artifacts-destination={stored}",
-    ]
-    for name in "MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY":
-        monkeypatch.setenv(name, "false")
     with serving(command) as (_, address):
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        log_in(monkeypatch, address)
         options = {"only": ["ievit"], "data": demo_folder, "workdir": workdir}
         [row] = api.bench("demo", **options).rows
         ids = pd.read_csv(row.predictions, dtype=str)["id"]
@@ -42,3 +60,38 @@ def test_a_team_server_gets_results_but_no_patient_data(
         [table] = stored.rglob(f"{shared.run_id}/artifacts/test_predictions.csv")
         assert table.read_text() == Path(shared.predictions).read_text()
         assert list(stored.rglob("*patches.png"))
+
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    gone = harness("leaderboard", "demo", "--workdir", workdir)
+    assert gone.returncode == 2 and f"Can't use MLflow at {address}" in gone.stderr
+    assert "s3cr" not in gone.stderr and not files_with_the_password(tmp_path)
+
+
+@pytest.mark.parametrize("password", ["plain-s3cr", "s3cr/slashed", "s3cr@t", "s3cr%40t"])
+def test_credentials_are_cut_from_any_text(monkeypatch, password):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"postgresql://ada:{password}@127.0.0.1/runs")
+    assert without_credentials(uri) == "postgresql://127.0.0.1/runs"
+    assert "s3cr" not in without_credentials(f"bad port {password.partition('/')[0]!r} in {uri}")
+
+
+@pytest.mark.slow
+def test_a_search_outlasts_a_minute_without_its_server(
+    command, demo_folder, workdir, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("searching.isolation", list)  # it must reach the server
+    with serving(command) as (_, address):
+        log_in(monkeypatch, address)
+        search = bench(demo_folder, workdir, *GATED, "--search", "--trials", 4, "--workers", 1)
+        process = halted(search, "third training", tmp_path)
+    (tmp_path / "halted").unlink()
+    time.sleep(60)
+    assert process.poll() is None
+    with serving(command, int(address.rpartition(":")[2])):
+        while process.poll() is None:
+            (tmp_path / "halted").unlink(missing_ok=True)
+            time.sleep(0.05)
+        logged = MlflowClient(address).search_runs(["1"])
+    assert process.returncode == 0, (tmp_path / "output").read_text()
+    assert {run.info.status for run in logged} == {"FINISHED"}
+    assert len({run.info.run_name for run in logged}) == len(logged) > 6
+    assert not files_with_the_password(tmp_path)

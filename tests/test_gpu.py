@@ -1,0 +1,99 @@
+"""The CUDA path. These are skipped without a GPU."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from conftest import TINY, harness_json, probabilities, recipe
+from harness import api
+from harness.training import gradients, hardware
+from harness.workspace import Workspace
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+VIT = {"name": "timm", "model": "test_vit", "pretrained": False, "tokens": 0.75}
+
+
+def trained(trainer, chosen):
+    training = trainer.start(chosen, 0)
+    while not training.finished:
+        training.run_epoch()
+    return training
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    calls, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: calls.append(1) or replay(g))
+    return calls
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"backbone": TINY},
+        {"backbone": TINY, "micro_batch": 6},
+        {"backbone": TINY, "unfreeze": 0, "head": {"name": "ctran", "width": 32, "layers": 1}},
+        {"backbone": VIT, "first_scale": 0.5, "drop_tokens": 0.3, "head": "attention"},
+    ],
+)
+def test_replayed_passes_train_as_plain_ones_do(trainer, monkeypatch, replays, changes):
+    monkeypatch.setattr(hardware, "has_bf16", lambda: False)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    chosen = recipe(image_size=64, epochs=3, learning_rate=1e-4, **changes)
+    replayed, count = trained(trainer, chosen).progress, len(replays)
+    monkeypatch.setattr(gradients, "can_replay", lambda _: False)
+    plain = trained(trainer, chosen).progress
+    assert count == len(replays) > 10
+    for ours, theirs in zip(replayed.curves, plain.curves, strict=True):
+        assert ours["train_loss"] == pytest.approx(theirs["train_loss"], rel=1e-4)
+    assert torch.allclose(replayed.predictions, plain.predictions, atol=1e-3)
+
+
+def test_a_head_that_has_not_said_so_is_never_replayed(trainer, replays):
+    trained(trainer, recipe(backbone=TINY, head="toy-spy"))
+    assert not replays
+
+
+def test_running_out_of_memory_lowers_the_micro_batch_and_keeps_the_batch(trainer):
+    backbone = {"name": "timm", "model": "resnet50", "pretrained": False}
+    chosen = recipe(backbone=backbone, image_size=384, batch_size=32)
+    hardware.release_memory()
+    torch.cuda.set_per_process_memory_fraction(2e9 / torch.cuda.mem_get_info()[1])
+    try:
+        training = trained(trainer, chosen)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    steps = {int(state["step"]) for state in training.optimiser.state.values()}
+    assert training.network.micro_batch < 32
+    assert steps == {2 * -(-len(trainer.corpus.train) // 32)}
+    assert trainer.finish(training, whole=True).micro_batch == training.network.micro_batch
+
+
+def test_a_checkpoint_resumes_on_a_gpu(trainer, tmp_path, monkeypatch):
+    monkeypatch.setattr("harness.training.loop.SAVING_INTERVAL", 0)
+    chosen = recipe(backbone=TINY, epochs=3, keep="last", learning_rate=1e-4)
+    other, epochs = replace(trainer, workspace=Workspace.open(tmp_path / "other")), []
+    other.start(chosen, 0).run_epoch()
+    resumed = other.fit(chosen, 0, lambda curves: epochs.append(len(curves)))
+    assert epochs == [2, 3]
+    expected = trainer.predict(trainer.fit(chosen, 0), "test")
+    assert other.predict(resumed, "test") == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["ievit-dpd", "ev1-strong-densenet"])
+def test_a_model_from_a_gpu_predicts_on_a_cpu(demo_folder, workdir, tmp_path, name):
+    [row] = api.bench("demo", only=[name], data=demo_folder, workdir=workdir).rows
+    files = sorted(demo_folder.glob("*.png"))[3::4]
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    rows = harness_json("predict", row.run_id, *files, "--workdir", workdir, env=hidden)["rows"]
+    found = np.array([list(one.values())[1:7] for one in rows])
+    assert found == pytest.approx(probabilities(row.predictions), abs=0.03)
+
+
+def test_explain_and_export_work_beside_a_gpu(demo_folder, workdir, tmp_path):
+    [row] = api.bench("demo", only=["densenet121"], data=demo_folder, workdir=workdir).rows
+    api.explain(row.run_id, demo_folder / "00003.png", workdir=workdir).save(tmp_path / "e.png")
+    assert (api.export(row.run_id, tmp_path / "out", workdir=workdir) / "member-0.onnx").exists()

@@ -1,0 +1,57 @@
+"""What earlier releases stored opens whole, and so does a work directory that has moved."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+
+from conftest import unpack_stored
+from harness import api, workspace
+from harness.errors import UserError
+from harness.search.journal import Journal
+from harness.stores import manifest
+
+FORMATS = range(1, max(workspace.FORMAT, manifest.FORMAT) + 1)
+
+
+@pytest.mark.parametrize("number", FORMATS)
+def test_a_stored_work_directory_and_model_open(tmp_path, number):
+    folder = unpack_stored(number, tmp_path / "100% moved?")
+    work, [then] = folder / "work", json.loads((folder / "report.json").read_text())["rows"]
+    [row] = api.leaderboard("demo", work).rows
+    assert (row.run_id, row.test) == (then["run_id"], then["test"])
+    page = api.report("demo", tmp_path / "r.html", patient_data=True, workdir=work).read_text()
+    assert "data:image/jpeg" in page
+    [journal] = work.glob("studies/*.log")
+    assert Journal(journal, 0).found("heads")
+
+    expected = pd.read_csv(row.predictions, dtype={"id": str}, index_col="id")
+    [photos] = work.glob("data/demo-*/")
+    for model in row.run_id, folder / "model":
+        found = api.predict(model, photos, workdir=work).table.loc[expected.index, expected.columns]
+        assert found.to_numpy() == pytest.approx(expected.to_numpy(), abs=0.03)
+
+    [split] = work.glob("splits/*.csv")
+    before, settings = split.read_text(), {"dataset.images": 60}
+    options = {"only": ["densenet121"], "data": photos, "settings": settings, "workdir": work}
+    assert api.bench("demo", **options).rows[0].fingerprint == row.fingerprint
+    assert split.read_text() == before
+
+
+def test_mlflow_finds_the_files_of_a_moved_work_directory(tmp_path):
+    work = unpack_stored(workspace.FORMAT, tmp_path) / "work"
+    [row] = api.leaderboard("demo", work).rows
+    client = MlflowClient(f"sqlite:///{work / 'mlflow.db'}")
+    assert Path(client.download_artifacts(row.run_id, "roc.png")).is_file()
+
+
+def test_a_later_format_is_refused(tmp_path):
+    folder = unpack_stored(1, tmp_path)
+    (folder / "work" / "format").write_text("99\n")
+    (folder / "model" / "manifest.json").write_text('{"format": 99}')
+    with pytest.raises(UserError, match=r"format 99.*Upgrade"):
+        api.leaderboard("demo", folder / "work")
+    with pytest.raises(UserError, match=r"format 99.*Upgrade"):
+        api.predict(folder / "model", tmp_path)
