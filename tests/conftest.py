@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 
+import layouts
 import toys
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
@@ -24,7 +25,7 @@ from harness.registry import registry
 from harness.running.clock import Clock
 from harness.running.session import Session
 from harness.workspace import Workspace
-from harness_plugins.datasets.demo import Demo
+from harness_plugins.datasets.demo import Demo, draw_eye
 
 registry().register(toys, "toys")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -141,3 +142,20 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real data beside the checkout")
     return folder
+
+
+def graded_eyes(count, seed):
+    rng, signs = np.random.default_rng(seed), ["HAEMORRHAGES", "EXUDATES", "HAZE", "CUPPING"]
+    grades = rng.choice(5, count, p=[0.4, 0.15, 0.2, 0.15, 0.1]).tolist()
+    return [(draw_eye(signs[:grade], rng), grade) for grade in grades]
+
+
+@pytest.fixture(scope="module")
+def fusion(tmp_path_factory):
+    folder, workdir = tmp_path_factory.mktemp("sets"), tmp_path_factory.mktemp("work")
+    layouts.write_aptos(folder / "aptos2019-blindness-detection", graded_eyes(60, 1))
+    layouts.write_idrid(folder / "B. Disease Grading", graded_eyes(40, 2))
+    layouts.write_messidor2(
+        folder / "Messidor-2", [(draw_eye([], np.random.default_rng(0)), None), *graded_eyes(49, 3)]
+    )
+    return {"data": folder, "workdir": workdir, "fidelity": "smoke"}

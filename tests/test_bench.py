@@ -12,10 +12,9 @@ from safetensors.torch import load_file
 
 import layouts
 import toys
-from conftest import probabilities
+from conftest import graded_eyes, probabilities
 from harness import api
 from harness.errors import UserError
-from harness_plugins.datasets.demo import draw_eye
 
 TOY_BENCHMARK = """
 dataset = "demo"
@@ -165,23 +164,6 @@ def test_a_few_missing_images_are_skipped_and_many_are_an_error(tmp_path, workdi
     with pytest.raises(UserError, match=r"3 of 100 rows.*--skip-missing-images"):
         api.bench("aptos", **options)
     assert api.bench("aptos", skip_missing_images=True, **options).rows[0].status == "finished"
-
-
-def graded_eyes(count, seed):
-    rng, signs = np.random.default_rng(seed), ["HAEMORRHAGES", "EXUDATES", "HAZE", "CUPPING"]
-    grades = rng.choice(5, count, p=[0.4, 0.15, 0.2, 0.15, 0.1]).tolist()
-    return [(draw_eye(signs[:grade], rng), grade) for grade in grades]
-
-
-@pytest.fixture(scope="module")
-def fusion(tmp_path_factory):
-    folder, workdir = tmp_path_factory.mktemp("sets"), tmp_path_factory.mktemp("work")
-    layouts.write_aptos(folder / "aptos2019-blindness-detection", graded_eyes(60, 1))
-    layouts.write_idrid(folder / "B. Disease Grading", graded_eyes(40, 2))
-    layouts.write_messidor2(
-        folder / "Messidor-2", [(draw_eye([], np.random.default_rng(0)), None), *graded_eyes(49, 3)]
-    )
-    return {"data": folder, "workdir": workdir, "fidelity": "smoke"}
 
 
 def test_the_fusion_paper_runs_on_the_three_official_layouts(fusion):

@@ -1,16 +1,19 @@
 """The CUDA path. These are skipped without a GPU."""
 
 import os
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from mlflow import MlflowClient
 
 from conftest import TINY, harness_json, probabilities, recipe
 from harness import api
 from harness.training import gradients, hardware
 from harness.workspace import Workspace
+from searching import finish
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 VIT = {"name": "timm", "model": "test_vit", "pretrained": False, "tokens": 0.75}
@@ -97,3 +100,22 @@ def test_explain_and_export_work_beside_a_gpu(demo_folder, workdir, tmp_path):
     [row] = api.bench("demo", only=["densenet121"], data=demo_folder, workdir=workdir).rows
     api.explain(row.run_id, demo_folder / "00003.png", workdir=workdir).save(tmp_path / "e.png")
     assert (api.export(row.run_id, tmp_path / "out", workdir=workdir) / "member-0.onnx").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, count", [("demo", 15), ("dr-fusion", 4)])
+def test_every_recipe_learns_at_paper_size(fusion, tmp_path, name, count):
+    """MuReD's recipes run on drawn images. Each worker gets about 20 GB of the GPU."""
+    workers = max(1, round(torch.cuda.mem_get_info()[1] / 2e10))
+    command = [sys.executable, "-m", "harness", "bench", name, "--json", "--fidelity=paper"]
+    command += ["--set=epochs=4", "--set=backbone.pretrained=false", f"--workers={workers}"]
+    command += [f"--data={fusion['data']}"] * (name == "dr-fusion")
+    print(finish([*command, f"--workdir={tmp_path}"])[1])
+    client = MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}")
+    logged = client.search_runs(["1"], "attributes.status = 'FINISHED'")
+    assert len(logged) == count
+    for run in logged:
+        key = next(key for key in run.data.metrics if key.endswith("train_loss"))
+        curve = sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, key))
+        print(run.info.run_name, curve)
+        assert len(curve) == 4 and min(loss for _, loss in curve[1:]) < curve[0][1]

@@ -56,7 +56,9 @@ def test_the_guard_fails_loudly_if_ray_has_changed(monkeypatch):
         guard()
 
 
-@pytest.mark.parametrize("budget, backbones", [(1000, [0, 1]), (100, [0]), (20, None)])
+@pytest.mark.parametrize(
+    "budget, backbones", [(1000, [0, 1]), (190, [0]), (130, [0, 1]), (100, [0]), (20, None)]
+)
 def test_the_plan_shrinks_to_the_budget(trainer, monkeypatch, budget, backbones):
     monkeypatch.setattr(plan, "inference_cost", lambda *_: 0.2)
     if backbones is None:
@@ -67,6 +69,19 @@ def test_the_plan_shrinks_to_the_budget(trainer, monkeypatch, budget, backbones)
     else:
         made = plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
         assert made.backbones == backbones
+
+
+def test_a_short_budget_gets_smaller_images_that_suit_the_patches(trainer, monkeypatch):
+    dinov2 = {"name": "timm", "model": "vit_small_patch14_dinov2", "pretrained": False}
+    options = Options(settings={"backbone": dinov2})
+    found = find_candidates(load_benchmark("demo"), options, "quick", trainer.corpus.task, False)
+    measure = plan.inference_cost
+    monkeypatch.setattr(
+        plan, "inference_cost", lambda b, s: s**2 / 1e5 if s > 200 else measure(b, s)
+    )
+    shrunk = plan.make_plan(trainer, found, 0, 100, Clock()).apply(found)
+    assert shrunk.base.image_size == 154
+    assert "ievit" not in [head.title for head in shrunk.heads]
 
 
 def play(trainer, journal, budget, trials=None, state="finished", **options):

@@ -43,6 +43,8 @@ class Candidates:
 
     def narrowed(self, backbones: Sequence[Backbone], image_size: int) -> "Candidates":
         heads = [head for head in self.heads if head.component.backbones <= len(backbones)]
+        if image_size < self.base.image_size:  # heads with patches of their own may not fit it
+            heads = [head for head in heads if not head.component.reads_image] or heads
         if not heads:
             raise UserError(f"The {self.heads[0].title} head needs more backbones than there are.")
         base = self.base.but(

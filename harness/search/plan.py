@@ -8,19 +8,26 @@ import numpy as np
 from pydantic import BaseModel
 
 from harness.data.split import PARTS
+from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
 from harness.running.clock import Clock
 from harness.search.candidates import Candidates
 from harness.terminal import duration, say
+from harness.training.backbones import frozen_backbone
 from harness.training.costs import inference_cost
 from harness.training.draws import Views
 from harness.training.feed import Feed
 from harness.training.trainer import Trainer
 
 FEATURES_SHARE = 0.3
-"""Of the budget. The first backbone may take twice that, since no search runs without it."""
+"""Of the budget. The first backbone may take twice that, since no search runs without it, and so
+may the first two where no fine-tuning would fit in the time saved."""
+FINE_TUNING_PASSES = 5
+"""The shortest fine-tuning and its last fit, in passes of its backbone over the training part."""
 THIRD_BACKBONE_SHARE = 0.1
 """Two give an ensemble and a/b. A further one must leave all the features within this share."""
+HEADS_SHARE = (0.05, 0.2)
+"""The least and the most of the budget."""
 SMALLER_SIZES = (160, 96)
 FIXED_SECONDS = 25
 """Starting Ray and its workers, a few trials, and logging the winner."""
@@ -67,15 +74,19 @@ def make_plan(
         feed = _feed(trainer, plan.apply(candidates), candidates.backbones[place])
         wanted = [*_needed(feed, candidates, seed), schedule.part("test")]
         missing = feed.stores[0].missing([k for v in wanted for k in feed.renderer.keys(v)])
-        return missing * inference_cost(candidates.backbones[place], plan.image_size)
+        try:
+            return missing * inference_cost(candidates.backbones[place], plan.image_size)
+        except UserError:
+            if plan.image_size == size:
+                raise
+            return math.inf  # it can't take the smaller images
 
     def fits(seconds: float, share: float) -> bool:
         return seconds <= min(share * budget, budget - clock.elapsed - FIXED_SECONDS)
 
     needed = places[: min(head.component.backbones for head in candidates.heads)]
-    smaller = [s for s in SMALLER_SIZES if s < size and "image_size" not in candidates.pinned]
     least = math.inf
-    for plan.image_size in (size, *smaller):
+    for plan.image_size in _sizes(candidates):
         seconds = sum(map(features_cost, needed))
         least = min(least, seconds)
         if fits(seconds, 2 * FEATURES_SHARE):
@@ -89,18 +100,31 @@ def make_plan(
         enough = max(least / (2 * FEATURES_SHARE), clock.elapsed + least + FIXED_SECONDS)
         raise ShortBudgetError(budget, 1.2 * enough)
     chosen = list(needed)
+    one_pass = images["train"] * inference_cost(candidates.backbones[0], plan.image_size)
+    can_tune = fits(seconds + FINE_TUNING_PASSES * one_pass + HEADS_SHARE[1] * budget, 1)
     for place in places[len(needed) :]:
-        share = FEATURES_SHARE if len(chosen) < 2 else THIRD_BACKBONE_SHARE
+        share = FEATURES_SHARE * (1 if can_tune else 2) if len(chosen) < 2 else THIRD_BACKBONE_SHARE
         if fits(seconds + (more := features_cost(place)), share):
             chosen.append(place)
             seconds += more
-        else:
+        elif math.isfinite(more):
             say(f"No time for {candidates.backbones[place].title}, which takes {duration(more)}.")
     plan.backbones = chosen
     plan.cost = {
         b.title: inference_cost(b, plan.image_size) for b in plan.apply(candidates).backbones
     }
     return plan
+
+
+def _sizes(candidates: Candidates) -> Iterator[int]:
+    """The usual size, then smaller ones that suit the patches of the first backbone."""
+    yield (usual := candidates.base.image_size)
+    if "image_size" not in candidates.pinned:
+        first = candidates.backbones[0]
+        step = frozen_backbone(first, first.weights_key(), usual).size_step or 1
+        yield from (
+            size for near in SMALLER_SIZES if 32 <= (size := round(near / step) * step) < usual
+        )
 
 
 def store_features(trainer: Trainer, candidates: Candidates, seed: int) -> None:

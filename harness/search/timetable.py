@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from harness.config.recipe import Recipe
 from harness.running.clock import Clock
 from harness.search.journal import Journal, Trial
-from harness.search.plan import Plan
+from harness.search.plan import HEADS_SHARE, Plan
 from harness.search.selection import members, winner
 from harness.training.sizing import scaled
 from harness.workers.jobs import Job
 
-HEADS_SHARE = (0.05, 0.2)
-"""The least and the most of the budget."""
 HEADS_PASSES = 4
-"""Between those, heads get the time of this many passes of a backbone over the training part."""
+"""Within their share, heads get the time of so many backbone passes over the training part."""
 HEADS_SECONDS = 40
 """But no less than this, within the most."""
 HEAD_TRIALS = 40

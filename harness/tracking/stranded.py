@@ -36,10 +36,10 @@ def attended(workspace: Workspace) -> Iterator[None]:
 
 
 def _close_runs(workspace: Workspace, note: Path) -> None:
-    client = Client(workspace)
     query = f"tags.`harness.command` = '{note.stem}' and attributes.status = 'RUNNING'"
-    with client.alone():
-        experiments = [found.experiment_id for found in client.search_experiments()]
-        for run in list(client.search(experiments, query)):
-            client.set_terminated(run.info.run_id, "KILLED")
+    if team_uri() or workspace.database.exists():  # creating one would hold up an error message
+        with (client := Client(workspace)).alone():
+            experiments = [found.experiment_id for found in client.search_experiments()]
+            for run in list(client.search(experiments, query)):
+                client.set_terminated(run.info.run_id, "KILLED")
     note.unlink(missing_ok=True)
