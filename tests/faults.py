@@ -1,6 +1,7 @@
 """A plugin file whose components go wrong, or halt so that a test can interrupt them.
 
-HALT_AT names the stage to halt at. FAULT_FOLDER gets a sign of that, and a log of the epochs.
+HALT_AT names the stage to halt at. FAULT_FOLDER gets a sign of that, and logs of the epochs
+that were trained, and of those that a training started with.
 """
 
 import itertools
@@ -64,21 +65,23 @@ class GatedNetwork(HeadNetwork):
         super().__init__()
         self.out, self.fault = nn.Linear(shapes.features[0].summary, shapes.outputs), fault
         self.register_buffer("epochs", torch.zeros(()))
-        self.number = next(TRAININGS)
+        self.number, self.logs = next(TRAININGS), ["starts", "epochs"]
 
     def forward(self, inputs):
         summary = inputs.features[0].summary
         if self.training and self.epochs == 1 and self.number >= 2:
             halt("third training")
-        if self.training and self.epochs == 2 and summary.requires_grad:
+        # In a search, it has had 8 epochs on stored features.
+        if self.training and self.epochs % 8 == 2 and summary.requires_grad:
             halt("fine-tuning")
         return self.fault(self.out(summary))
 
     def end_epoch(self):
         self.epochs += 1
-        if folder := os.environ.get("FAULT_FOLDER"):
-            with Path(folder, "epochs").open("a") as log:
+        for name in self.logs if "FAULT_FOLDER" in os.environ else ():
+            with Path(os.environ["FAULT_FOLDER"], name).open("a") as log:
                 print(int(self.epochs), file=log)
+        self.logs = ["epochs"]
 
 
 class Gated(Head):

@@ -28,8 +28,8 @@ if __name__ == "__main__":
     layout = json.loads(sys.argv[1])
     each = {"resources": {"TPU": 0}, "include_dashboard": False}
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp") as private:
-        head = each | layout["head"] | {"temp_dir": private}
-        cluster = Cluster(True, head_node_args=head, enable_token_auth=True)
+        os.environ["RAY_TMPDIR"] = private
+        cluster = Cluster(True, head_node_args=each | layout["head"], enable_token_auth=True)
         waiting = ["sh", "-c", 'read go && exec "$@"', "-", *sys.argv[2:]]
         command = subprocess.Popen([*waiting, "--ray-address", cluster.address], stdin=-1)
         assert ctypes.CDLL(None).unshare(NEW_MOUNT_NAMESPACE) == 0

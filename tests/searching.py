@@ -60,6 +60,10 @@ def epochs_trained(folder):
     return (folder / "epochs").read_text().split()
 
 
+def resumed_after_one_epoch(folder):
+    return (folder / "starts").read_text().split().count("2")
+
+
 def eventually(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:

@@ -18,7 +18,16 @@ from harness.stores.files import LocalFiles
 from harness.workers.depot import Depot
 from harness.workers.kit import Kit
 from harness.workspace import Workspace
-from searching import FAULTS, GATED, bench, epochs_trained, eventually, finish, of_stage, runs
+from searching import (
+    FAULTS,
+    GATED,
+    bench,
+    eventually,
+    finish,
+    of_stage,
+    resumed_after_one_epoch,
+    runs,
+)
 
 ONE_GPU = {"num_cpus": 1, "num_gpus": 1}
 
@@ -60,8 +69,7 @@ def test_a_search_spreads_over_two_nodes_and_survives_the_loss_of_one(
     assert {run.info.status for run in runs(workdir, "trial")} == {"FINISHED"}
     heads = of_stage(workdir, "heads")
     assert sorted(Counter(run.data.tags["harness.worker"] for run in heads).values()) == [2, 58]
-    # The lost trial went on from its checkpoint.
-    assert epochs_trained(tmp_path).count("1") == 60 + len(of_stage(workdir, "last fit"))
+    assert resumed_after_one_epoch(tmp_path) == 1
     assert nothing_left(tmp_path)
 
 

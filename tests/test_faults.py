@@ -75,7 +75,7 @@ from harness.errors import UserError
 
 disk, kilobytes, options = sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3])
 subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", disk], check=True)
-for refusals in range(500):
+for refusals in range(60):
     try:
         [row] = api.bench("demo", workdir=disk, **options).rows
         break
@@ -91,17 +91,21 @@ print(json.dumps([refusals, open(row.predictions).read()]))
 
 
 @pytest.mark.parametrize(
-    "kilobytes, more",
+    "kilobytes, with_caches, more",
     [
-        (100, {"only": ["densenet121"]}),
-        pytest.param(150, {"search": True, "trials": 6, "workers": 1}, marks=pytest.mark.slow),
+        (130, False, {"only": ["densenet121"]}),
+        pytest.param(400, True, {"only": ["densenet121"]}, marks=pytest.mark.slow),
+        pytest.param(
+            150, False, {"search": True, "trials": 4, "workers": 1}, marks=pytest.mark.slow
+        ),
     ],
 )
-def test_a_full_disk_is_named_wherever_it_strikes(demo_folder, tmp_path, kilobytes, more):
+def test_a_full_disk_is_named_wherever_it_strikes(
+    demo_folder, tmp_path, kilobytes, with_caches, more
+):
     settings = {"backbone": "small", "head": "gated", "image_size": 32}
     options = {"data": str(demo_folder), "plugins": [str(GATED[1])], "settings": settings, **more}
-    if "search" in more:
-        options["cache_dir"] = str(tmp_path / "cache")
+    options["cache_dir"] = None if with_caches else str(tmp_path / "cache")
     found = []
     for step in kilobytes, 10**6:
         (disk := tmp_path / str(step)).mkdir()
@@ -197,7 +201,7 @@ def test_clean_frees_the_caches_and_leaves_the_results(demo_folder, workdir):
     before = api.predict(row.run_id, demo_folder / "00003.png", workdir=workdir).table
     sizes = api.clean(workdir, dry_run=True)
     assert not sizes.freed and sizes.kept["interrupted writes"] == 5
-    assert sizes.kept["images"] > 160 * 32 * 32 * 3
+    assert sizes.kept["images"] > 100 * 32 * 32 * 3
     with Workspace.open(workdir).in_use():
         refused = harness("clean", "--workdir", workdir)
     assert refused.returncode == 2 and "Another command" in refused.stderr

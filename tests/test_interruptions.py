@@ -9,7 +9,16 @@ from pathlib import Path
 import psutil
 import pytest
 
-from searching import GATED, bench, epochs_trained, eventually, finish, halted, runs
+from searching import (
+    GATED,
+    bench,
+    epochs_trained,
+    eventually,
+    finish,
+    halted,
+    resumed_after_one_epoch,
+    runs,
+)
 
 SEARCH = (*GATED, "--search", "--trials", 20, "--workers", 1, "--set", "ensembler=gated")
 TABLE = (*GATED, "--only", "densenet121", "--set", "epochs=4")
@@ -135,6 +144,4 @@ def test_the_sbatch_script_requeues_itself_and_keeps_to_its_allocation(
 
     row, shown = finish(script, FAULT_FOLDER=str(tmp_path), **job("second"))
     assert row["status"] == "finished" and "going on after 3 trials" in shown
-    assert epochs_trained(tmp_path).count("1") == 4 + len(
-        [run for run in runs(workdir, "trial") if run.data.params["stage"] == "last fit"]
-    )
+    assert resumed_after_one_epoch(tmp_path) == 1

@@ -57,7 +57,7 @@ def test_the_guard_fails_loudly_if_ray_has_changed(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "budget, backbones", [(1000, [0, 1]), (190, [0]), (130, [0, 1]), (100, [0]), (20, None)]
+    "budget, backbones", [(1000, [0, 1]), (210, [0]), (130, [0, 1]), (100, [0]), (20, None)]
 )
 def test_the_plan_shrinks_to_the_budget(trainer, monkeypatch, budget, backbones):
     monkeypatch.setattr(plan, "inference_cost", lambda *_: 0.2)

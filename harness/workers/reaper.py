@@ -1,7 +1,7 @@
 """A scratch folder that goes when its owner does, even by `kill -9`.
 
-A helper waits for the end of a pipe that only the owner holds. It then kills the processes whose
-command lines name the folder, as Ray's do, and removes it.
+A helper waits for the end of a pipe that only the owner holds. It then kills the processes of
+any Ray session in the folder, and removes it.
 """
 
 import os
@@ -34,12 +34,19 @@ def _reap() -> None:
         return
     if not (folder := os.fsdecode(sys.stdin.buffer.read())):
         return
-    for process in psutil.process_iter(["cmdline"]):
-        if any(f"{folder}{os.sep}session_" in word for word in process.info["cmdline"] or ()):
-            with suppress(psutil.Error):
-                for member in (*process.children(recursive=True), process):
-                    member.kill()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if _serves(process, f"{folder}{os.sep}session_"):
+                process.kill()
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def _serves(process: psutil.Process, session: str) -> bool:
+    """Workers and agents give themselves a new command line, but keep their logs open."""
+    words = process.cmdline()
+    if words and words[0].startswith("ray::"):
+        words = [file.path for file in process.open_files()]
+    return any(session in word for word in words)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,11 @@ archive=$(realpath "$(dirname "$0")")/format-$1.tar.xz
 test ! -e "$archive"
 cd "$(mktemp -d)"
 
-harness bench demo --search --trials 1 --set dataset.images=60 --set backbone.model=test_resnet \
+tiny='{name="timm", model="test_resnet", pretrained=false}'
+harness bench demo --search --trials 1 --set dataset.images=60 --set "backbone=$tiny" \
     --workdir work --json >report.json
 run=$(ls work/artifacts)
 harness export "$run" --workdir work --out model
 harness clean --trained --workdir work
-tar --create --xz --owner=0 --group=0 --file "$archive" work model report.json
+tar --create --xz --owner=0 --group=0 --exclude '*.onnx' --file "$archive" work model report.json
 rm -r "$PWD"
