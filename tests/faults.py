@@ -101,6 +101,14 @@ class Raises(Gated):
         raise ValueError("a slip of the pen")
 
 
+class SpoilsTheGpu(Gated):
+    name = "spoils-the-gpu"
+
+    def fault(self, logits):
+        Raises.fault = self.fault  # as after CUDA's errors, this process can do nothing else
+        raise torch.AcceleratorError("device-side assert")
+
+
 class Greedy(Gated):
     name = "wants-a-petabyte"
 

@@ -25,6 +25,7 @@ from harness.workspace import Workspace
 from searching import GATED, bench, finish, of_stage, runs, search
 
 CAUSES = {
+    "spoils-the-gpu": "device-side assert",
     "raises": "ValueError: a slip of the pen",
     "wants-a-petabyte": "MemoryError",
     "diverges": "not finite",
@@ -36,11 +37,11 @@ TOY = {"only": ["densenet121"], "settings": {"backbone": "toy-patches", "image_s
 
 
 @pytest.mark.parametrize(
-    "heads", [list(CAUSES)[:5], pytest.param(list(CAUSES)[5:], marks=pytest.mark.slow)]
+    "heads", [list(CAUSES)[:-1], pytest.param(list(CAUSES)[-1:], marks=pytest.mark.slow)]
 )
 def test_a_faulty_trial_fails_with_its_cause_and_never_wins(demo_folder, workdir, heads):
     options = "--set", f"head=gated,{','.join(heads)}", "--trials", 1 + len(heads)
-    row, _ = search(demo_folder, workdir, *GATED, *options, "--stall-limit", "8s")
+    row, _ = search(demo_folder, workdir, *GATED, *options, "--stall-limit", "8s", "--workers", 1)
     assert row["status"] == "finished" and row["title"].startswith("gated on")
     _, *faulty = of_stage(workdir, "heads")
     assert [run.data.params["head"] for run in faulty] == heads

@@ -64,9 +64,15 @@ class Proposer:
         if trial.job.stage == "heads" and not trial.job.prunable:
             self._show_to_asha(trial)
         if trial.last.fit:
-            stored, self.kept = self.kept | {trial.last.fit}, useful_fits(self.journal)
-            for fit in stored - self.kept:
-                self.trainer.fits.discard_weights(fit)
+            self._discard_weights(trial)
+
+    def _discard_weights(self, latest: Trial) -> None:
+        stored, job = self.kept | set(latest.members), latest.job
+        if job.recipe and job.recipe.start_from:  # with a new seed, it trained that head itself
+            stored.add(self.trainer.key(job.recipe.start_from, job.seed))
+        self.kept = useful_fits(self.journal)
+        for fit in stored - self.kept:
+            self.trainer.fits.discard_weights(fit)
 
     def _show_to_asha(self, trial: Trial) -> None:
         """Put the scores of a trial that ASHA didn't watch on its rungs."""

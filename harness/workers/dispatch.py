@@ -95,21 +95,22 @@ class _Dispatcher(Searcher):
 
     @contextmanager
     def _keeping_errors(self) -> Iterator[None]:
-        """Tune turns them into the text of a TuneError."""
+        """Tune would wrap them, or when it stops a trial swallow them."""
         try:
             yield
         except Exception as error:
-            self.error = error
-            raise
+            self.error = self.error or error
 
 
 class _Lookout(tune.Callback):
-    """A job that waits for a lost node would wait for ever."""
+    """Stops Tune after an error, or where a job would wait for ever for a lost node."""
 
     def __init__(self, dispatcher: _Dispatcher) -> None:
         self.dispatcher = dispatcher
 
-    def on_step_begin(self, iteration: int, trials: Any, **info: Any) -> None:
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        if self.dispatcher.error:
+            raise self.dispatcher.error
         if iteration % 20 == 0:
             self.dispatcher.places()
 
@@ -126,24 +127,21 @@ def dispatch(
     dispatcher = _Dispatcher(queue, pool, joined=home is not None)
     (scratch := kit.workspace.cache("ray")).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=scratch) as storage, redirect_stdout(StringIO()):
-        try:
-            tune.run(
-                tune.with_parameters(Worker, kit=kit, home=home, gpu=pool.gpu),
-                name="jobs",
-                search_alg=dispatcher,
-                scheduler=scheduler,
-                callbacks=[_Lookout(dispatcher)],
-                num_samples=-1,
-                time_budget_s=seconds,
-                max_concurrent_trials=pool.workers,
-                resources_per_trial=tune.PlacementGroupFactory([pool.resources]),
-                reuse_actors=True,
-                storage_path=storage,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-                raise_on_failed_trial=False,
-                verbose=0,
-            )
-        except tune.TuneError as error:
-            raise dispatcher.error or error from None
+        tune.run(
+            tune.with_parameters(Worker, kit=kit, home=home, gpu=pool.gpu),
+            name="jobs",
+            search_alg=dispatcher,
+            scheduler=scheduler,
+            callbacks=[_Lookout(dispatcher)],
+            num_samples=-1,
+            time_budget_s=seconds,
+            max_concurrent_trials=pool.workers,
+            resources_per_trial=tune.PlacementGroupFactory([pool.resources]),
+            reuse_actors=True,
+            storage_path=storage,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
     for number in dispatcher.running.values():
         queue.record(number, Update(state="failed", error="It overran the budget."))
