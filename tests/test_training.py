@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from multiprocessing import active_children
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from conftest import TINY, recipe
 from harness.errors import UserError
 from harness.training import hardware
 from harness.training.draws import Views
+from harness.training.feed import cut
+from harness.training.loader import Loader
 from harness.training.loop import DivergedError
 from harness.training.model import Model
 from harness.training.optimiser import rate_factor
@@ -272,3 +275,22 @@ def test_a_label_that_sums_up_the_others_is_found_and_reconciled(sign):
     given = torch.tensor([[0.8 if sign > 0 else 0.2, 0.5, 0, 0]])
     expected = [2 / 3 if sign > 0 else 1 / 3, 2 / 3, 0, 0] if sign else given[0].tolist()
     assert reconciler(given)[0].tolist() == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+def test_the_loaders_processes_last_and_give_each_epochs_own_batches(trainer, monkeypatch):
+    feed = trainer.feed(recipe())
+    epochs = [cut(feed.schedule(0).epoch(number), 16) for number in range(3)]
+    feed.prepare(feed.schedule(0).part("train"))
+    expected = [list(feed.batches(pieces)) for pieces in epochs]
+    monkeypatch.setattr(hardware, "on_gpu", lambda: True)
+    monkeypatch.setattr(hardware, "threads", lambda: 3)
+    loader, before, processes = Loader(feed), set(active_children()), []
+    next(loader.batches(epochs[2]))  # an epoch that is cut short
+    for pieces, batches in zip(epochs, expected, strict=True):
+        for ours, theirs in zip(loader.batches(pieces), batches, strict=True):
+            assert all(map(torch.equal, ours.tensors(), theirs.tensors()))
+        processes.append(set(active_children()) - before)
+    assert len(processes[0]) == 2 and processes[0] == processes[2]
+    del loader
+    assert set(active_children()) <= before
