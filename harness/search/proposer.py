@@ -3,15 +3,14 @@
 from types import SimpleNamespace
 from typing import Any
 
-from ray.tune.schedulers import ASHAScheduler
-
 from harness.running.clock import Clock
 from harness.search.director import Director
 from harness.search.journal import Trial
 from harness.search.logbook import Logbook
 from harness.search.selection import useful_fits
 from harness.training.trainer import Trainer
-from harness.workers.jobs import LAST_RUNG, Job, Update, rung_epochs
+from harness.workers.dispatch import Scheduler
+from harness.workers.jobs import Job, Update, rung_epochs
 
 
 class Proposer:
@@ -20,7 +19,7 @@ class Proposer:
     def __init__(self, director: Director, logbook: Logbook, trainer: Trainer) -> None:
         self.director, self.logbook, self.trainer = director, logbook, trainer
         self.journal = director.journal
-        self.asha = ASHAScheduler("rung", "score", "max", LAST_RUNG, reduction_factor=2)
+        self.asha = Scheduler()
         self.running: dict[int, Clock] = {}
         self.unfinished = [t for t in self.journal.trials if t.last.state == "running"]
         self.kept = useful_fits(self.journal)

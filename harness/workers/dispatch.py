@@ -8,12 +8,12 @@ from io import StringIO
 from typing import Any, Protocol
 
 from ray import tune
-from ray.tune.schedulers import TrialScheduler
+from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from harness.errors import FatalError
 from harness.workers.cluster import living_nodes
-from harness.workers.jobs import Job, Update
+from harness.workers.jobs import LAST_RUNG, Job, Update
 from harness.workers.kit import Kit
 from harness.workers.pool import Pool
 from harness.workers.worker import Worker
@@ -32,6 +32,22 @@ class Queue(Protocol):
         """The job lost its worker, and is to be taken again."""
 
     def record(self, number: int, update: Update) -> None: ...
+
+
+class Scheduler(ASHAScheduler):
+    """ASHA, for the jobs that report rungs."""
+
+    def __init__(self) -> None:
+        super().__init__("rung", "score", "max", LAST_RUNG, reduction_factor=2)
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """A free worker gets the newest job.
+
+        Given the oldest, it would displace a worker that is starting for that job. Where jobs end
+        more often than a worker takes to start, some would then never get to work.
+        """
+        trials = reversed(tune_controller.get_trials())
+        return next((trial for trial in trials if trial.status == trial.PENDING), None)
 
 
 class _Dispatcher(Searcher):
@@ -120,7 +136,7 @@ def dispatch(
     pool: Pool,
     kit: Kit,
     home: Any,
-    scheduler: TrialScheduler | None = None,
+    scheduler: Scheduler | None = None,
     seconds: float | None = None,
 ) -> None:
     """Run the queue's jobs. Those still running after `seconds` fail."""
@@ -131,7 +147,7 @@ def dispatch(
             tune.with_parameters(Worker, kit=kit, home=home, gpu=pool.gpu),
             name="jobs",
             search_alg=dispatcher,
-            scheduler=scheduler,
+            scheduler=scheduler or Scheduler(),
             callbacks=[_Lookout(dispatcher)],
             num_samples=-1,
             time_budget_s=seconds,
