@@ -76,7 +76,7 @@ def plot(records: list[dict[str, Any]], path: Path) -> None:
     axes.vlines(minutes, *zip(*(record["interval"] for record in records), strict=True))
     axes.plot(minutes, [record["test"] for record in records], "o")
     axes.set(xscale="log", xlabel="Budget in minutes", ylabel=f"Test {records[0]['score']} (95%)")
-    axes.set_xticks(minutes, [f"{value:g}" for value in minutes])
+    axes.set_xticks(ticks := sorted(set(minutes)), [f"{value:g}" for value in ticks])
     axes.minorticks_off()
     axes.grid(axis="y", alpha=0.3)
     figure.savefig(path)

@@ -70,7 +70,8 @@ def main() -> None:
         started = time.time()
         subprocess.run(command, cwd=folder, env=os.environ | waits, stdout=sys.stderr, check=True)
         whole = time.time() - started
-        worker, start, end = np.loadtxt(waits["WAIT_LOG"]).T
+        # The command itself may train a member again, after the trials.
+        worker, start, end = np.loadtxt(waits["WAIT_LOG"])[: given.workers * given.rounds].T
     # From when the last worker has started, until there is no trial left to hand out.
     first, last = max(start[worker == one].min() for one in set(worker)), start.max()
     if last <= first:

@@ -81,4 +81,6 @@ def final_members(journal: Journal, trial: Trial) -> list[str]:
 
 def useful_fits(journal: Journal) -> set[str]:
     """Those whose weights are kept. One that becomes a member after all is trained again."""
-    return {fit for t in members(journal) for fit in (*t.members, *final_members(journal, t))}
+    favourites = [trial for trial in journal.found("heads") if not trial.job.prunable]
+    useful = [*members(journal), *favourites]  # a favourite often comes back
+    return {fit for trial in useful for fit in (*trial.members, *final_members(journal, trial))}
