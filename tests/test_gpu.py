@@ -11,12 +11,11 @@ from mlflow import MlflowClient
 
 from conftest import TINY, harness_json, probabilities, recipe
 from harness import api
-from harness.training import gradients, hardware
+from harness.training import hardware
 from harness.workspace import Workspace
 from searching import finish
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-VIT = {"name": "timm", "model": "test_vit", "pretrained": False, "tokens": 0.75}
 
 
 def trained(trainer, chosen):
@@ -24,40 +23,6 @@ def trained(trainer, chosen):
     while not training.finished:
         training.run_epoch()
     return training
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    calls, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: calls.append(1) or replay(g))
-    return calls
-
-
-@pytest.mark.parametrize(
-    "changes",
-    [
-        {"backbone": TINY},
-        {"backbone": TINY, "micro_batch": 6},
-        {"backbone": TINY, "unfreeze": 0, "head": {"name": "ctran", "width": 32, "layers": 1}},
-        {"backbone": VIT, "first_scale": 0.5, "drop_tokens": 0.3, "head": "attention"},
-    ],
-)
-def test_replayed_passes_train_as_plain_ones_do(trainer, monkeypatch, replays, changes):
-    monkeypatch.setattr(hardware, "has_bf16", lambda: False)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    chosen = recipe(image_size=64, epochs=3, learning_rate=1e-4, **changes)
-    replayed, count = trained(trainer, chosen).progress, len(replays)
-    monkeypatch.setattr(gradients, "can_replay", lambda _: False)
-    plain = trained(trainer, chosen).progress
-    assert count == len(replays) > 10
-    for ours, theirs in zip(replayed.curves, plain.curves, strict=True):
-        assert ours["train_loss"] == pytest.approx(theirs["train_loss"], rel=1e-4)
-    assert torch.allclose(replayed.predictions, plain.predictions, atol=1e-3)
-
-
-def test_a_head_that_has_not_said_so_is_never_replayed(trainer, replays):
-    trained(trainer, recipe(backbone=TINY, head="toy-spy"))
-    assert not replays
 
 
 def test_running_out_of_memory_lowers_the_micro_batch_and_keeps_the_batch(trainer):

@@ -289,7 +289,7 @@ def test_the_loaders_processes_last_and_give_each_epochs_own_batches(trainer, mo
     next(loader.batches(epochs[2]))  # an epoch that is cut short
     for pieces, batches in zip(epochs, expected, strict=True):
         for ours, theirs in zip(loader.batches(pieces), batches, strict=True):
-            assert all(map(torch.equal, ours.tensors(), theirs.tensors()))
+            assert ours.pixels.equal(theirs.pixels) and ours.targets.equal(theirs.targets)
         processes.append(set(active_children()) - before)
     assert len(processes[0]) == 2 and processes[0] == processes[2]
     del loader

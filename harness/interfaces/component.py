@@ -24,9 +24,6 @@ class Component(BaseModel):
     """The parameters that a search tunes."""
     searched: ClassVar[bool] = True
     """Whether a search tries this component when the benchmark names no candidates."""
-    replayable: ClassVar[bool] = False
-    """For a backbone, head or loss: whether training runs the same tensor operations at every
-    step, so that a GPU may record them once. A subclass doesn't inherit it."""
     reduced: ClassVar[dict[Fidelity, dict[str, Any]]] = {}
     """The parameters that a lower fidelity replaces."""
     example: ClassVar[dict[str, Any]] = {}

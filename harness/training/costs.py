@@ -55,7 +55,7 @@ class TrainingCost:
         feed.prepare(views)
         self._per_image: dict[float, float] = {}
         for measured in dict.fromkeys(pace(recipe, self._bodies, e) for e in (0, recipe.epochs)):
-            training.gradients.set_pace(measured)
+            training.network.set_pace(measured)
             self._per_image[measured.pixels] = _seconds(lambda: training.train_on(views)) / count
 
     def training(self, epochs: int) -> float:

@@ -26,9 +26,6 @@ class Batch(NamedTuple):
     """Empty unless the backbones are frozen."""
     targets: Tensor
 
-    def tensors(self) -> list[Tensor]:
-        return [self.pixels, *(tensor for own in self.features for tensor in own), self.targets]
-
     def each(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         features = [Features(*map(change, own)) for own in self.features]
         return Batch(change(self.pixels), features, change(self.targets))

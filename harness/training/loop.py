@@ -15,7 +15,7 @@ from harness.stores.keys import seed_of
 from harness.training import hardware
 from harness.training.draws import Views
 from harness.training.feed import Feed, cut
-from harness.training.gradients import Gradients
+from harness.training.gradients import compute_gradients
 from harness.training.loader import Loader
 from harness.training.network import Network
 from harness.training.optimiser import build_optimiser, rate_factor
@@ -59,7 +59,7 @@ class Training:
         self.schedule = feed.schedule(seed)
         self.network = Network.for_training(feed, seed)
         self.optimiser = build_optimiser(self.network)
-        self.gradients, self._loader = Gradients(self.network, self.optimiser), Loader(feed)
+        self._loader = Loader(feed)
         self.progress = Progress()
         self._saved_at = time.monotonic()
 
@@ -76,7 +76,7 @@ class Training:
         views = self.schedule.epoch(number)
         views = views[: max(2, round(self.recipe.epoch_share * len(views)))]
         self.feed.prepare(views)
-        self.gradients.set_pace(pace(self.recipe, self.network.bodies, number))
+        self.network.set_pace(pace(self.recipe, self.network.bodies, number))
         with hardware.seeded(seed_of(self.seed, number)):
             loss, whole = self.train_on(views, deadline)
             self.network.head.end_epoch()
@@ -108,7 +108,7 @@ class Training:
             asked = time.monotonic()
             batch = next(batches)
             self.progress.waited += time.monotonic() - asked
-            total += self.gradients.compute(batch)
+            total += compute_gradients(self.network, self.optimiser, batch)
             self.optimiser.step()
             seen += len(step)
             if time.monotonic() > deadline:

@@ -89,6 +89,8 @@ class Network(nn.Module):
         return network
 
     def set_pace(self, pace: Pace) -> None:
+        if pace != self.pace:
+            hardware.trim_memory()  # what was freed has the wrong sizes now
         self.pace = pace
         for body in self.bodies:
             if body.drop_tokens is not None:

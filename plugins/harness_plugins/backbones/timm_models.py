@@ -21,7 +21,6 @@ class Timm(Backbone):
     """Any timm model, by its timm name, such as `resnet50.a1_in1k`."""
 
     name = "timm"
-    replayable = True
     citation = "Wightman 2019, PyTorch Image Models"
     searched = False
     example = {"model": "test_vit", "pretrained": False, "tokens": 0.8}

@@ -11,7 +11,6 @@ class AttentionPooling(Head):
     """The linear head, plus a pooling of the map for each label, which finds small lesions."""
 
     name = "attention"
-    replayable = True
     citation = "After Ilse, Tomczak and Welling 2018"
     any_size = True
     space = {"dropout": Choice(0.2, 0.0, 0.5)}

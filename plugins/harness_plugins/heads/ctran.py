@@ -18,7 +18,6 @@ class CTran(TransformerHead):
     """
 
     name = "ctran"
-    replayable = True
     reads_maps = False
 
     def build(self, shapes: HeadShapes) -> HeadNetwork:

@@ -18,7 +18,6 @@ class EnsembleVariant1(CTran):
     """
 
     name = "ev1"
-    replayable = True
     backbones = 2
     space = ENCODER_SPACE | {"a": Range(0.2, 0.8)}
 
@@ -42,7 +41,6 @@ class EnsembleVariant2(CTran):
     """One encoder over both backbones' tokens. Section 4.3.2."""
 
     name = "ev2"
-    replayable = True
     backbones = 2
 
     heads: int = Field(8, ge=1)
@@ -58,7 +56,6 @@ class IECTe(EnsembleVariant2):
     """
 
     name = "iecte"
-    replayable = True
     space = ENCODER_SPACE | {"append": Choice("mean", "tokens")}
 
     append: Literal["tokens", "mean"] = "tokens"
@@ -74,7 +71,6 @@ class IeECT(IECTe):
     """
 
     name = "ieect"
-    replayable = True
 
     layers: int = Field(12, ge=2, description="The second backbone joins after the first layer")
     space = IECTe.space | {"layers": Choice(2, 3, 6, 12)}

@@ -14,7 +14,6 @@ class MaskedCTran(TransformerHead):
     """
 
     name = "ctran-masked"
-    replayable = True
     citation = f"Lanchantin and others 2021; {MURED}"
     tasks = ("multi-label",)
 

@@ -9,7 +9,6 @@ class Linear(Head):
     """One linear layer on the backbone's pooled features."""
 
     name = "linear"
-    replayable = True
     reads_maps = False
     any_size = True
     space = {"dropout": Choice(0.2, 0.0, 0.5)}

@@ -14,7 +14,6 @@ class MLDecoder(Head):
     """
 
     name = "ml-decoder"
-    replayable = True
     citation = "Ridnik and others 2023"
     any_size = True
     space = {"width": Choice(128, 64, 256)}

@@ -9,7 +9,6 @@ class CrossEntropy(Loss):
     """Binary for each label of a multi-label task, and categorical otherwise."""
 
     name = "cross-entropy"
-    replayable = True
 
     def terms(self, logits: Tensor, targets: Tensor, task: Task) -> Tensor:
         if task.exclusive:  # scaled so that the mean over classes is the usual sum

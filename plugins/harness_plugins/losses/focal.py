@@ -13,7 +13,6 @@ class Focal(Loss):
     """Cross-entropy times (1 - p) ** gamma, where p is the probability of the right answer."""
 
     name = "focal"
-    replayable = True
     citation = "Lin and others 2017"
 
     gamma: float = Field(2, ge=1)
@@ -31,7 +30,6 @@ class Asymmetric(Loss):
     """Focal for negatives only, and those below `margin` cost nothing."""
 
     name = "asymmetric"
-    replayable = True
     citation = "Ridnik and others 2021"
     tasks = ("multi-label",)
 

@@ -11,7 +11,6 @@ class Ordinal(Loss):
     """Binary cross-entropy of "above this grade" for each grade, so far misses cost more."""
 
     name = "ordinal"
-    replayable = True
     citation = "After Frank and Hall 2001"
     tasks = ("ordinal",)
 
