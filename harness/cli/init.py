@@ -48,7 +48,7 @@ def init(
     from harness.drafting.infer import infer
     from harness.drafting.summary import cautions, findings
     from harness.errors import UserError
-    from harness.stores.files import atomic
+    from harness.stores.files import writing
 
     folder = data_dir.resolve()
     if not folder.is_dir():
@@ -76,11 +76,8 @@ def init(
     )
     draft, listing = infer(folder, options)
     notes = cautions(draft, listing)
-    try:
-        with atomic(out) as scratch:
-            scratch.write_text(document(draft, notes, folder, out.parent.resolve()), "utf-8")
-    except OSError as error:
-        raise UserError(f"Can't write {out}: {error.strerror}. Choose another --out.") from None
+    with writing(out) as scratch:
+        scratch.write_text(document(draft, notes, folder, out.parent.resolve()), "utf-8")
     for title, text in findings(draft, listing).items():
         typer.echo(f"{title:<12} {text}")
     for note in notes:

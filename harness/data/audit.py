@@ -11,7 +11,6 @@ from harness.data.duplicates import contact_sheet
 from harness.data.prepare import Data, patients
 from harness.data.split import PARTS, link
 from harness.errors import UserError, some
-from harness.stores.files import atomic
 
 MOST_MISSING = 0.02
 
@@ -116,11 +115,8 @@ def require_usable(data: Data, found: Audit, skip_missing: bool) -> None:
 
 def draw_pairs(data: Data, path: Path) -> None:
     captions = [f"{id} ({part})" for id, part in zip(data.ids, data.parts, strict=True)]
-    with atomic(path) as scratch:
-        leaks_first = sorted(
-            data.duplicates, key=lambda pair: data.parts[pair.first] == data.parts[pair.second]
-        )
-        contact_sheet(leaks_first, data.paths, captions, scratch)
+    leaks_first = sorted(data.duplicates, key=lambda p: data.parts[p.first] == data.parts[p.second])
+    contact_sheet(leaks_first, data.paths, captions, path)
 
 
 def _by_part(parts: Iterable[str]) -> dict[str, int]:
