@@ -20,6 +20,7 @@ from conftest import harness, isolation, mounting, recipe
 from harness import api
 from harness.errors import UserError
 from harness.search.journal import Journal
+from harness.stores.files import needing_room
 from harness.workers.jobs import Job
 from harness.workspace import Workspace
 from searching import GATED, bench, finish, of_stage, runs, search
@@ -116,6 +117,42 @@ def test_a_full_disk_is_named_wherever_it_strikes(
         found.append(json.loads(done.stdout))
     (refusals, cramped), (_, roomy) = found
     assert refusals > 5 and cramped == roomy
+
+
+TOO_LARGE = """
+import subprocess, sys
+from pathlib import Path
+import numpy as np, pytest
+from safetensors.numpy import save_file
+from harness.errors import FatalError
+from harness.stores.files import atomic
+
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", sys.argv[1]], check=True)
+for megabytes in 2, 32:  # numpy reserves the room for a large array first
+    for save in np.save, lambda path, array: save_file({"a": array}, path):
+        with pytest.raises(FatalError, match="disk is full"):
+            with atomic(Path(sys.argv[1], "a.npy")) as path:
+                save(path, np.ones(megabytes * 2**20, np.uint8))
+"""
+
+
+def test_a_file_too_large_for_the_room_left_is_a_full_disk(tmp_path):
+    command = [*isolation(), *mounting(), sys.executable, "-c", TOO_LARGE, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        ValueError("8 layers requested and 4 found"),
+        RuntimeError("the optic disk is full of drusen"),
+        FileNotFoundError(2, "No such file", "No space left.png"),
+    ],
+)
+def test_other_errors_are_not_taken_for_a_full_disk(tmp_path, error):
+    with pytest.raises(type(error)), needing_room(tmp_path):
+        raise error
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])

@@ -1,7 +1,10 @@
 """Writes that either happen whole or not at all."""
 
+import errno
 import os
+import re
 import shutil
+import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,12 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from safetensors import SafetensorError
+
 from harness.errors import FatalError, UserError
 
 PARTIAL = ".partial-"
 """The prefix of what is being written. Only a killed process leaves any behind."""
-NO_ROOM = ("No space left", "quota exceeded", "disk is full", "requested and")
-"""How the system, SQLite and numpy put it. torch doesn't say, so the disk is asked too."""
+NO_ROOM = re.compile(
+    r"No space left|Disk quota exceeded|^Not enough free space|^\d+ requested and \d+ written"
+)
+"""How safetensors, shutil and numpy put it. They give no error number."""
 
 
 @contextmanager
@@ -26,14 +33,25 @@ def needing_room(folder: Path) -> Iterator[None]:
         raise
     except Exception as error:
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        # torch doesn't say why a write failed, so the disk is asked too.
         exhausted = not isinstance(error, UserError) and shutil.disk_usage(existing).free < 2**16
-        said = f"{error} {error.__context__}"
-        if not (exhausted or any(words in said for words in NO_ROOM)):
+        if not (exhausted or _found_no_room(error)):
             raise
         raise FatalError(
             f"The disk is full, while writing to {folder}. Free some space, as with "
             "`harness clean`, and run the same command again."
         ) from None
+
+
+def _found_no_room(error: BaseException) -> bool:
+    """Whether it, or an error that it wraps, is a write that the disk refused."""
+    if isinstance(error, sqlite3.Error):
+        refused = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+    elif isinstance(error, OSError) and error.errno:
+        refused = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    else:
+        refused = isinstance(error, OSError | SafetensorError) and bool(NO_ROOM.search(str(error)))
+    return refused or (error.__context__ is not None and _found_no_room(error.__context__))
 
 
 @contextmanager
