@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import alembic.command
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
+from mlflow.store.db.utils import _get_alembic_config
 
 from conftest import unpack_stored
 from harness import api, workspace
@@ -45,6 +47,24 @@ def test_mlflow_finds_the_files_of_a_moved_work_directory(tmp_path):
     [row] = api.leaderboard("demo", work).rows
     client = MlflowClient(f"sqlite:///{work / 'mlflow.db'}")
     assert Path(client.download_artifacts(row.run_id, "roc.png")).is_file()
+
+
+def test_an_earlier_mlflows_database_is_migrated_whole_or_not_at_all(tmp_path, monkeypatch):
+    work = unpack_stored(1, tmp_path) / "work"
+    [then] = json.loads((tmp_path / "report.json").read_text())["rows"]
+    alembic.command.downgrade(_get_alembic_config(f"sqlite:///{work / 'mlflow.db'}"), "-1")
+    before, upgrade = (work / "mlflow.db").read_bytes(), alembic.command.upgrade
+
+    def interrupted(*arguments):
+        upgrade(*arguments)
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(alembic.command, "upgrade", interrupted)
+        api.leaderboard("demo", work)
+    assert (work / "mlflow.db").read_bytes() == before
+    [row] = api.leaderboard("demo", work).rows
+    assert (row.run_id, row.test) == (then["run_id"], then["test"])
 
 
 def test_a_later_format_is_refused(tmp_path):

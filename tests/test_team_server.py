@@ -10,7 +10,7 @@ from mlflow import MlflowClient
 
 from conftest import harness, probabilities, serving
 from harness import api
-from harness.tracking.address import without_credentials
+from harness.tracking.address import without_credentials, without_password
 from searching import GATED, bench, halted
 
 PASSWORD = "s3cr%40t-word"
@@ -71,7 +71,16 @@ def test_a_team_server_gets_results_but_no_patient_data(
 def test_credentials_are_cut_from_any_text(monkeypatch, password):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"postgresql://ada:{password}@127.0.0.1/runs")
     assert without_credentials(uri) == "postgresql://127.0.0.1/runs"
-    assert "s3cr" not in without_credentials(f"bad port {password.partition('/')[0]!r} in {uri}")
+    assert "s3cr" not in without_password(f"bad port {password.partition('/')[0]!r} in {uri}")
+
+
+def test_a_password_that_is_also_a_word_spoils_no_other_text(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := "postgresql://run:run@127.0.0.1/run")
+    assert (
+        without_credentials(f"A run failed at {uri}")
+        == "A run failed at postgresql://127.0.0.1/run"
+    )
+    assert without_password("not running: bad port 'run'") == "not running: bad port '***'"
 
 
 @pytest.mark.slow

@@ -11,6 +11,8 @@ LOCAL_FILE_SYSTEMS = (
     *("apfs", "btrfs", "exfat", "ext2", "ext3", "ext4", "f2fs", "hfs"),
     *("ntfs", "overlay", "refs", "tmpfs", "xfs", "zfs"),
 )
+SHORT_PASSWORD = 5
+"""Within a longer word, so few characters are there by chance."""
 
 
 def tracking_uri(workspace: Workspace) -> str:
@@ -41,9 +43,24 @@ def on_local_disk(path: Path) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """Also where a library has quoted the password alone, or tripped over a slash in it."""
-    if found := re.search(r"://([^:]*:?(.*))@", team_uri() or ""):
-        text = text.replace(f"{found[1]}@", "")
-        for secret in filter(None, (found[2], unquote(found[2]), found[2].partition("/")[0])):
-            text = text.replace(secret, "***")
+    """The text, with no user or password in its addresses."""
+    if found := _credentials():  # the password may hold a slash
+        text = text.replace(f"://{found[1]}@", "://")
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
+
+
+def without_password(error: str) -> str:
+    """A library's error may quote the password alone, or the part before a slash in it."""
+    error = without_credentials(error)
+    password = found[2] if (found := _credentials()) else ""
+    for secret in filter(None, (password, unquote(password), password.partition("/")[0])):
+        pattern = re.escape(secret)
+        if len(secret) <= SHORT_PASSWORD:
+            pattern = rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])"
+        error = re.sub(pattern, "***", error)
+    return error
+
+
+def _credentials() -> re.Match[str] | None:
+    """The user with the password, and the password alone."""
+    return re.search(r"://([^:]*:?(.*))@", team_uri() or "")

@@ -4,19 +4,18 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import sqlalchemy
 from mlflow import MlflowClient
 
 from harness.errors import FatalError
-from harness.stores.files import atomic, needing_room
+from harness.stores.files import needing_room
 from harness.stores.locks import locked
-from harness.tracking.address import database_uri, team_uri, tracking_uri, without_credentials
+from harness.tracking import database
+from harness.tracking.address import team_uri, tracking_uri, without_credentials, without_password
 from harness.workspace import Workspace
-
-POOL = "MLFLOW_SQLALCHEMYSTORE_POOLCLASS"
 
 
 class TrackingError(FatalError):
@@ -31,10 +30,11 @@ class Client:
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         self._workspace, self._uri, self._holding = workspace, tracking_uri(workspace), False
         with self.alone(), self._explained():
-            if not (team_uri() or workspace.database.exists()):
-                _create_database(workspace)
+            if not team_uri():
+                database.migrate(workspace.database)
             # On a shared disk, another machine's writes show only in a newly opened file.
-            self._client = _open(self._uri, keep_open="nolock=1" not in self._uri)
+            with database.reopening() if "nolock=1" in self._uri else nullcontext():
+                self._client = MlflowClient(self._uri)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
@@ -88,22 +88,6 @@ class Client:
         except FatalError:
             raise
         except Exception as error:  # its own, or those of SQLAlchemy, a driver or requests
-            why = re.sub(r"\s+", " ", without_credentials(str(error)))[:400]
+            why = re.sub(r"\s+", " ", without_password(str(error)))[:400]
             where = without_credentials(self._uri)
             raise TrackingError(f"Can't use MLflow at {where}: {why}") from None
-
-
-def _create_database(workspace: Workspace) -> None:
-    """MLflow can't go on from migrations that were interrupted, so they run on a scratch file."""
-    with atomic(workspace.database) as scratch:
-        _open(database_uri(scratch), keep_open=False)
-
-
-def _open(uri: str, keep_open: bool) -> MlflowClient:
-    if keep_open or POOL in os.environ:
-        return MlflowClient(uri)
-    os.environ[POOL] = "NullPool"
-    try:
-        return MlflowClient(uri)
-    finally:
-        del os.environ[POOL]

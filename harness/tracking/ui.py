@@ -32,9 +32,8 @@ def serve(workspace: Workspace, port: int, experiment: str | None, order: str) -
     say(f"MLflow is starting at {address}\nCtrl-C stops it.")
     if console.is_terminal:
         subprocess.Popen([sys.executable, "-m", "harness.tracking.browser", address])
-    settings = {
-        "MLFLOW_BACKEND_STORE_URI": team
-        or _database(workspace, port),  # not where `ps` would show it
+    settings = {  # in the environment, where `ps` doesn't show a password
+        "MLFLOW_BACKEND_STORE_URI": team or _database(workspace, port),
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
