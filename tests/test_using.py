@@ -10,8 +10,10 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import timm
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 from scipy.stats import binomtest
 from sklearn.metrics import f1_score, precision_recall_curve
 
@@ -163,6 +165,20 @@ def test_an_exported_folder_works_on_its_own(trained, demo_folder, tmp_path):
     (folder / "member-1.safetensors").write_bytes(b"cut")
     with pytest.raises(UserError, match=r"member-1\.safetensors is damaged"):
         api.predict(folder, files[0])
+
+
+def test_an_export_does_not_say_where_a_checkpoint_was(demo_folder, workdir, tmp_path):
+    (checkpoint := tmp_path / "private folder" / "start.safetensors").parent.mkdir()
+    save_file(timm.create_model("test_resnet").state_dict(), checkpoint)
+    settings = {"backbone": "test_resnet", "weights": checkpoint, "image_size": 32, "epochs": 1}
+    options = {"data": demo_folder, "workdir": workdir, "settings": settings}
+    [row] = api.bench("demo", only=["densenet121"], **options).rows
+    folder = api.export(row.run_id, tmp_path / "model", workdir=workdir)
+    assert not [f for f in folder.rglob("*") if f.is_file() and b"private folder" in f.read_bytes()]
+    assert "weights=start.safetensors" in (folder / "manifest.json").read_text()
+    checkpoint.unlink()
+    found = api.predict(folder, *images_of(row, demo_folder)[:3]).table.iloc[:, :6]
+    assert found.to_numpy() == pytest.approx(probabilities(row.predictions)[:3], abs=0.01)
 
 
 HEADS = [name for name in registry().components("head") if not name.startswith("toy")]

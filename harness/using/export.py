@@ -1,11 +1,13 @@
 """A folder that works without the work directory: safetensors, MLflow, ONNX and a model card."""
 
 import logging
+import re
 import shutil
 import sys
 import warnings
 from importlib.metadata import entry_points, version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,12 +16,13 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from mlflow import pyfunc
 
+from harness.config.recipe import Recipe
 from harness.errors import UserError, cause
 from harness.plugin_files import module_name, own_files
 from harness.registry import registry
 from harness.review.sheet import estimate, markdown_text
 from harness.stores.files import writing
-from harness.stores.manifest import weights_path
+from harness.stores.manifest import Manifest, weights_path
 from harness.terminal import say
 from harness.using.predict import thresholds_of
 from harness.using.saved import SavedMember, SavedModel
@@ -28,6 +31,7 @@ from harness.using.thresholds import Rule
 TOLERANCE = 1e-3
 """How far an ONNX probability may be from PyTorch's in fp32."""
 REQUIRED = ("fundus-harness", "torch", "timm")
+CHECKPOINT_FOLDER = re.compile(r"(?<=weights=).*[/\\]")
 
 
 def export(model: SavedModel, out: Path) -> None:
@@ -45,13 +49,33 @@ def export(model: SavedModel, out: Path) -> None:
             code_paths=sorted(code) or None,
             metadata={"plugins": [file.name for file in loose]},
         )
-        for file in (model.folder / "manifest.json", *model.folder.glob("*.safetensors")):
+        (manifest := _without_folders(model)).save(folder)
+        for file in model.folder.glob("*.safetensors"):
             shutil.copyfile(file, folder / file.name)
         gaps = []
         for number, member in enumerate(model.members):
             say(f"Writing ONNX for {member.recipe.title}")
             gaps.append(_onnx(member, weights_path(folder, number).with_suffix(".onnx")))
-        (folder / "README.md").write_text(_card(model, gaps, needed, loose), encoding="utf-8")
+        card = _card(model, manifest, gaps, needed, loose)
+        (folder / "README.md").write_text(card, encoding="utf-8")
+
+
+def _without_folders(model: SavedModel) -> Manifest:
+    """The manifest, with only the names of the checkpoints that its backbones started from."""
+    manifest = model.manifest.model_copy(deep=True)
+    for member, recipe in zip(manifest.members, model.recipes, strict=True):
+        _name_checkpoints(member.recipe, recipe)
+    row = manifest.result
+    row.name, *row.changes = (CHECKPOINT_FOLDER.sub("", one) for one in (row.name, *row.changes))
+    return manifest
+
+
+def _name_checkpoints(table: dict[str, Any], recipe: Recipe) -> None:
+    for spec, backbone in zip(table["backbone"], recipe.backbone, strict=True):
+        needed = dict(backbone.blank())
+        spec.update({k: v.name for k, v in backbone if isinstance(v, Path) and needed[k] != v})
+    if recipe.start_from:
+        _name_checkpoints(table["start_from"], recipe.start_from)
 
 
 def _modules(model: SavedModel) -> set[str]:
@@ -97,7 +121,9 @@ def _onnx(member: SavedMember, path: Path) -> float:
     return gap
 
 
-def _card(model: SavedModel, gaps: list[float], needed: list[str], loose: list[Path]) -> str:
+def _card(
+    model: SavedModel, manifest: Manifest, gaps: list[float], needed: list[str], loose: list[Path]
+) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, ""),
         undefined=StrictUndefined,
@@ -106,8 +132,8 @@ def _card(model: SavedModel, gaps: list[float], needed: list[str], loose: list[P
     )
     environment.filters["text"] = lambda value: markdown_text(str(value))
     return environment.get_template("card.md").render(
-        manifest=model.manifest,
-        row=model.manifest.result,
+        manifest=manifest,
+        row=manifest.result,
         members=zip(model.recipes, gaps, strict=True),
         thresholds=thresholds_of(model, Rule.parse("f1")),
         estimate=estimate,
