@@ -149,13 +149,17 @@ def ui(
 ) -> None:
     """Serve MLflow's web interface on this machine."""
     from harness import api
+    from harness.review.leaderboard import rank
     from harness.tracking.store import Tracker, all_results
     from harness.tracking.ui import serve
     from harness.workspace import Workspace
 
     workspace = Workspace.open(workdir)
-    if not (name := benchmark or next(iter(all_results(workspace)), None)):
+    if benchmark:
+        board = api.leaderboard(benchmark, workdir)
+    elif latest := next(iter(all_results(workspace).items()), None):
+        board = rank(*latest)
+    else:
         serve(workspace, port, None, "")
-    board = api.leaderboard(name, workdir)
     order = f"test.{board.rows[0].score}" if board.rows else "seconds"
     serve(workspace, port, Tracker(workspace, board.benchmark).experiment, order)

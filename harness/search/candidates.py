@@ -67,16 +67,18 @@ class Candidates:
                 say(f"Searching without {backbone.title}. {error}")
         return self.narrowed(available, self.base.image_size)
 
+    @property
+    def _options(self) -> list[Option[Any]]:
+        return [*self.heads, *self.samplers, *self.ensemblers]
+
     def components(self) -> Iterator[Component]:
         """One of each that a trial may use."""
-        every: list[Option[Any]] = [*self.heads, *self.samplers, *self.ensemblers]
         yield from (*self.base.components(), *self.backbones)
-        yield from (option.component for option in every)
+        yield from (option.component for option in self._options)
 
     def identity(self) -> object:
         """What a key must cover."""
-        every: list[Option[Any]] = [*self.heads, *self.samplers, *self.ensemblers]
-        options = [[option.component, list(option.space)] for option in every]
+        options = [[option.component, list(option.space)] for option in self._options]
         backbones = [[backbone, backbone.weights_key()] for backbone in self.backbones]
         return self.base.key(), self.fine_tuning, backbones, options, self.pinned, self.one_recipe
 

@@ -56,12 +56,13 @@ def connect(address: str | None, workers: int | None) -> Iterator[Pool]:
     if ray.is_initialized():
         raise UserError("Ray is already running in this process. Call ray.shutdown() first.")
     with ExitStack() as stack:
-        short = len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH or sys.platform == "win32"
-        private = stack.enter_context(reaped_folder("ray", None if short else Path("/tmp")))
-        stack.callback(ray.shutdown)
         if address:
+            stack.callback(ray.shutdown)
             _join(address)
         else:
+            short = len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH or sys.platform == "win32"
+            private = stack.enter_context(reaped_folder("ray", None if short else Path("/tmp")))
+            stack.callback(ray.shutdown)
             _start(private)
         nodes = list(living_nodes().values())
         if not any(node.get("CPU") for node in nodes):
