@@ -18,7 +18,7 @@ from harness import api
 from harness.data.folders import files_under, is_image
 from harness.stores.images import ImageStore
 from harness.stores.keys import file_key
-from harness.tracking.store import Tracker
+from harness.tracking.store import Run, Tracker
 from harness.workspace import Workspace
 from harness_plugins.preprocessors import Crop
 
@@ -47,7 +47,8 @@ def leaderboard(benchmark: str, workdir: Path, count: int, scratch: Path) -> Non
     leader, rng = api.leaderboard(benchmark, workdir).rows[0], np.random.default_rng(0)
     tracker = Tracker(Workspace.open(scratch / "board"), benchmark)
     for number in range(count):
-        run = tracker.open(str(number), f"copy {number}", "result", {})
+        made = tracker.client.create_run(tracker.experiment, tags={"harness.kind": "result"})
+        run = Run(tracker, made.info.run_id, is_new=True)
         noisy = np.round(leader.resampled + rng.normal(0, 0.005, len(leader.resampled)), 5)
         test = leader.test | {leader.score: leader.test[leader.score] + rng.normal(0, 0.01)}
         changes = {"name": f"copy {number}", "test": test, "resampled": noisy.tolist()}

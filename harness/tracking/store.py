@@ -1,5 +1,6 @@
 """Runs in MLflow. Each has a key, so that doing a thing again never logs it twice."""
 
+import gc
 import json
 import math
 import os
@@ -7,6 +8,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,6 +26,19 @@ TAG_LENGTH = 5000
 """What every MLflow server takes. A row's JSON is spread over as many tags as it needs."""
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """MLflow makes hundreds of objects for each run. Collecting among them slows a long list."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_uncollected()
 def all_results(workspace: Workspace) -> dict[str, list[Row]]:
     """The rows of every benchmark that has any, the one with the latest result first."""
     client = Client(workspace)
@@ -83,6 +98,7 @@ class Tracker:
                 self.client.log_batch(run.id, params=[Param(*pair) for pair in _flatten(params)])
         return run
 
+    @_uncollected()
     def rows(self, key: str | None = None) -> list[Row]:
         """The finished results, or the one with this key."""
         query = RESULTS + (f" and tags.`harness.key` = '{key}'" if key else "")
