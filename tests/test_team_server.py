@@ -11,6 +11,8 @@ from mlflow import MlflowClient
 from conftest import harness, probabilities, serving
 from harness import api
 from harness.tracking.address import without_credentials, without_password
+from harness.tracking.store import Tracker
+from harness.workspace import Workspace
 from searching import GATED, bench, halted
 
 PASSWORD = "s3cr%40t-word"
@@ -72,6 +74,13 @@ def test_credentials_are_cut_from_any_text(monkeypatch, password):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"postgresql://ada:{password}@127.0.0.1/runs")
     assert without_credentials(uri) == "postgresql://127.0.0.1/runs"
     assert "s3cr" not in without_password(f"bad port {password.partition('/')[0]!r} in {uri}")
+
+
+def test_a_failed_runs_error_holds_no_password(workdir, monkeypatch):
+    run = Tracker(Workspace.open(workdir), "demo").open("key", "failed", "trial", {})
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://ada:plain-s3cr@127.0.0.1/runs")
+    run.close("FAILED", error="bad port 'plain-s3cr'")
+    assert run.client.get_run(run.id).data.tags["harness.error"] == "bad port '***'"
 
 
 def test_a_password_that_is_also_a_word_spoils_no_other_text(monkeypatch):

@@ -16,7 +16,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from harness.errors import UserError
 from harness.results import Row
-from harness.tracking.address import team_uri, without_credentials
+from harness.tracking.address import team_uri, without_credentials, without_password
 from harness.tracking.client import Client
 from harness.workspace import Workspace, this_command
 
@@ -157,8 +157,9 @@ class Run:
         self.client.log_batch(self.id, tags=[RunTag(k, v[:TAG_LENGTH]) for k, v in tags.items()])
 
     def close(self, status: Literal["FINISHED", "FAILED"], **tags: str) -> None:
-        if "error" in tags and not self._may_identify:
-            tags["error"] = "See the terminal: an error may name a patient's file."
+        if "error" in tags:
+            withheld = "See the terminal: an error may name a patient's file."
+            tags["error"] = without_password(tags["error"]) if self._may_identify else withheld
         if tags:
             self.tag({f"harness.{k}": without_credentials(value) for k, value in tags.items()})
         self.client.set_terminated(self.id, status)
