@@ -1,6 +1,6 @@
 """The per-label statistics that metrics are made of.
 
-They equal scikit-learn's with `sample_weight`, but take many weightings at once: a bootstrap
+They equal scikit-learn's with `sample_weight`, but take many weightings at once: resampling
 through scikit-learn would cost a minute for each model.
 """
 
@@ -14,6 +14,8 @@ import numpy as np
 from harness.interfaces.task import Array, Task
 
 THRESHOLD = 0.5
+SATURATED = 1e-5
+"""This close to 1, a probability has lost digits that the other classes' still have."""
 
 
 class Counts(NamedTuple):
@@ -30,20 +32,50 @@ def share(part: Array, whole: Array) -> Array:
     return np.asarray(part / np.where(whole == 0, np.nan, whole))
 
 
-def ranking(targets: Array, scores: Array, weights: Array) -> tuple[Array, Array]:
-    """ROC AUC and average precision of one label, for each row of `weights`."""
-    known = np.flatnonzero(~np.isnan(targets))
-    if not len(known):
+def log_odds(probabilities: Array, classes: Sequence[int]) -> Array:
+    """For each image, of being in one of these classes. It orders probabilities that round to 1."""
+    exact = probabilities.astype(np.float64)
+    inside, outside = exact[:, classes].sum(axis=1), np.delete(exact, classes, axis=1).sum(axis=1)
+    outside = np.where(np.maximum(1 - inside, outside) < SATURATED, outside, 1 - inside)
+    logs = np.log(np.maximum([inside, outside], np.finfo(np.float64).tiny))
+    return np.asarray(logs[0] - logs[1])
+
+
+def ranking(
+    targets: Array, scores: Array, weights: Array, cautious: bool = False
+) -> tuple[Array, Array]:
+    """ROC AUC and average precision of one label, for each row of `weights`.
+
+    Average precision counts each positive among its own hits, which flatters a rare label. With
+    `cautious`, only the other images count; for the very first, the one that follows it does too.
+    """
+    positive, negative = np.flatnonzero(targets == 1), np.flatnonzero(targets == 0)
+    if not len(positive):
         return np.full(len(weights), np.nan), np.full(len(weights), np.nan)
-    order = known[np.argsort(-scores[known])]
-    thresholds = np.flatnonzero(np.diff(scores[order], append=-np.inf))  # ties share one
-    ordered, positive = weights[:, order], targets[order] == 1
-    tp = np.cumsum(ordered * positive, axis=1)[:, thresholds]
-    fp = np.cumsum(ordered * ~positive, axis=1)[:, thresholds]
-    new_tp, new_fp = np.diff(tp, prepend=0), np.diff(fp, prepend=0)
-    auc = share((new_fp * (tp - new_tp / 2)).sum(axis=1), tp[:, -1] * fp[:, -1])
-    precision = np.nan_to_num(share(tp, tp + fp))
+    thresholds, level = np.unique(-scores[positive], return_inverse=True)
+    new_tp = _sums(weights, positive, level, len(thresholds))
+    # Negatives fall above the first threshold, on it, between it and the second, and so on.
+    others = -scores[negative]
+    place = thresholds.searchsorted(others, "left") + thresholds.searchsorted(others, "right")
+    passed = _sums(weights, negative, place, 2 * len(thresholds) + 1).cumsum(axis=1)
+    above, fp, all_negatives = passed[:, :-1:2], passed[:, 1::2], passed[:, -1:]
+    tp = new_tp.cumsum(axis=1)
+    beaten = all_negatives - (above + fp) / 2
+    auc = share((new_tp * beaten).sum(axis=1), tp[:, -1] * all_negatives[:, 0])
+    precision = tp / np.maximum(tp + fp, 1e-300)
+    if cautious:
+        followed = np.where((fp[:, 1:2] == 0).any(axis=1, keepdims=True), 1, 0.5)
+        precision = np.where(tp + fp > 1, share(tp - 1, tp + fp - 1), followed)
     return auc, share((new_tp * precision).sum(axis=1), tp[:, -1])
+
+
+def _sums(weights: Array, images: Array, bins: Array, count: int) -> Array:
+    """[weightings, count]: the weight of those images in each of their bins."""
+    order = np.argsort(bins, kind="stable")
+    filled, starts = np.unique(bins[order], return_index=True)
+    sums = np.zeros((len(weights), count))
+    sums[:, filled] = np.add.reduceat(weights.take(images[order], axis=1), starts, axis=1)
+    return sums
 
 
 @dataclass
@@ -56,6 +88,16 @@ class Outcomes:
     """[weightings, images]: how often each image counts. The first row is the plain sample."""
     undefined: dict[str, list[str]] = field(default_factory=dict)
     """For each average taken, the labels that it had to leave out."""
+    cautious: bool = False
+    """Whether average precision errs on the low side, as an interval's lower end needs it."""
+
+    @cached_property
+    def scores(self) -> Array:
+        """[images, labels]: what orders the images for each label."""
+        if not self.task.exclusive:
+            return self.probabilities
+        columns = range(len(self.task.labels))
+        return np.column_stack([log_odds(self.probabilities, [column]) for column in columns])
 
     @cached_property
     def decisions(self) -> Array:
@@ -91,7 +133,12 @@ class Outcomes:
         return share(2 * tp, 2 * tp + fp + fn)
 
     def average(self, name: str, values: Array, without: Sequence[str] = ()) -> Array:
-        """The mean of [weightings, labels] over the labels for which it is defined."""
+        """The mean of [weightings, labels] over the labels for which it is defined.
+
+        Of two classes, it is the positive one's value.
+        """
+        if self.task.binary:
+            return values[:, 1]
         labels = np.array(self.task.labels)
         wanted = np.array([label not in without for label in self.task.labels])
         defined = ~np.isnan(values) & wanted
@@ -101,5 +148,5 @@ class Outcomes:
 
     @cached_property
     def _ranking(self) -> Array:
-        columns = zip(self.targets.T, self.probabilities.T, strict=True)
-        return np.stack([ranking(t, p, self.weights) for t, p in columns], axis=-1)
+        columns = zip(self.targets.T, self.scores.T, strict=True)
+        return np.stack([ranking(t, s, self.weights, self.cautious) for t, s in columns], axis=-1)

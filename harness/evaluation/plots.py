@@ -35,6 +35,11 @@ def save_plots(outcomes: Outcomes, title: str, folder: Path) -> None:
             figure.savefig(folder / f"{name}.png")
 
 
+def _shown(outcomes: Outcomes) -> range:
+    """The columns of all labels, or of two classes the positive one's."""
+    return range(outcomes.task.binary, len(outcomes.task.labels))
+
+
 def _roc(targets: Array, probabilities: Array) -> tuple[Array, Array]:
     false, true, _ = roc_curve(targets, probabilities)
     return false, true
@@ -58,9 +63,9 @@ def _curves(
     axes.set(title=title, xlabel=axis_names[0], ylabel=axis_names[1])
     axes.set_prop_cycle(color=colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
     lines, names = [], []
-    for column in np.flatnonzero(~np.isnan(outcomes.auc[0])):
+    for column in filter(lambda column: np.isfinite(outcomes.auc[0, column]), _shown(outcomes)):
         known = ~np.isnan(outcomes.targets[:, column])
-        points = curve(outcomes.targets[known, column], outcomes.probabilities[known, column])
+        points = curve(outcomes.targets[known, column], outcomes.scores[known, column])
         lines += axes.plot(*points, linewidth=1.2)
         names.append(f"{outcomes.task.labels[column]} ({area_name} {areas[column]:.3f})")
     figure.legend(lines, names, loc="outside right upper", fontsize=8, ncols=1 + len(names) // 30)
@@ -68,15 +73,16 @@ def _curves(
 
 
 def _calibration(outcomes: Outcomes, title: str) -> Figure:
-    known = ~np.isnan(outcomes.targets)
-    seen, said = calibration_curve(
-        outcomes.targets[known], outcomes.probabilities[known], pos_label=1, n_bins=10
-    )
+    task, columns = outcomes.task, _shown(outcomes)
+    targets, probabilities = outcomes.targets[:, columns], outcomes.probabilities[:, columns]
+    known = ~np.isnan(targets)
+    seen, said = calibration_curve(targets[known], probabilities[known], pos_label=1, n_bins=10)
     figure = Figure(figsize=(5, 5), layout="constrained")
     axes = figure.subplots()
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     axes.plot(said, seen, "o-")
-    axes.set(title=title, xlabel="Predicted probability, over all labels", ylabel="Share positive")
+    which = f" of {task.labels[1]}" if task.binary else ", over all labels"
+    axes.set(title=title, xlabel=f"Predicted probability{which}", ylabel="Share positive")
     return figure
 
 

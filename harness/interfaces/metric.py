@@ -1,5 +1,6 @@
-"""A metric scores predictions, on all bootstrap resamples at once."""
+"""A metric scores predictions, on many weightings of the images at once."""
 
+import math
 from abc import abstractmethod
 from typing import ClassVar
 
@@ -18,3 +19,7 @@ class Metric(Component):
     @abstractmethod
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         """Named figures, with a value for each row of `outcomes.weights`; NaN if undefined."""
+
+    def limits(self, figure: str) -> tuple[float, float]:
+        """The lowest and highest value that a figure can have. Its interval stays within them."""
+        return -math.inf, math.inf

@@ -29,6 +29,11 @@ class Task:
         """Whether each image has exactly one label."""
         return self.kind != "multi-label"
 
+    @property
+    def binary(self) -> bool:
+        """Whether there are just two classes."""
+        return self.exclusive and len(self.labels) == 2
+
     def one_hot(self, label: str | None) -> tuple[float, ...]:
         """The targets of an image of that class, or of an image whose class is unknown."""
         if label is None:

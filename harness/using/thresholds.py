@@ -67,8 +67,7 @@ def questions(task: Task, values: Array) -> dict[str, Array]:
     if task.kind == "ordinal":
         at_least = np.cumsum(values[:, ::-1], axis=1)[:, ::-1]
         return {f"{name} or worse": at_least[:, i] for i, name in enumerate(task.labels) if i}
-    binary = task.exclusive and len(task.labels) == 2
-    return {name: values[:, i] for i, name in enumerate(task.labels) if i or not binary}
+    return {name: values[:, i] for i, name in enumerate(task.labels) if i or not task.binary}
 
 
 def fit_thresholds(

@@ -7,12 +7,18 @@ from harness_plugins.papers import FUSION
 
 
 class Confusion(Metric):
-    """The eleven figures of Table 6. All but the first two average one class against the rest."""
+    """The eleven figures of Table 6. All but the first two average one class against the rest.
+
+    Of two classes they are the positive one's, and `balanced_accuracy` is added.
+    """
 
     name = "confusion"
     citation = FUSION
     tasks = ("multi-class", "ordinal")
     lower_is_better = ("misclassification_rate", "fpr", "fnr", "lr_negative")
+
+    def limits(self, figure: str) -> tuple[float, float]:
+        return 0, np.inf if figure.startswith("lr_") else 1
 
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         tp, fp, fn, tn = outcomes.counts
@@ -33,4 +39,6 @@ class Confusion(Metric):
             "lr_negative": negative,
         }
         averages = {name: outcomes.average(name, values) for name, values in by_class.items()}
+        if outcomes.task.binary:
+            averages["balanced_accuracy"] = sensitivity.mean(axis=1)
         return {"accuracy": accuracy, "misclassification_rate": 1 - accuracy, **averages}

@@ -1,7 +1,8 @@
 import numpy as np
 from pydantic import Field
 
-from harness.evaluation.outcomes import Outcomes, ranking, share
+from harness.errors import UserError
+from harness.evaluation.outcomes import Outcomes, log_odds, ranking, share
 from harness.interfaces.metric import Metric
 from harness.interfaces.task import Array
 
@@ -15,6 +16,9 @@ class Grading(Metric):
 
     referable_from: int | None = Field(None, ge=1, description="Counted from 0, the lowest grade")
 
+    def limits(self, figure: str) -> tuple[float, float]:
+        return -1 if figure == "kappa" else 0, 1
+
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         seen = outcomes.confusion  # [weightings, true, predicted]
         grades = np.arange(seen.shape[1])
@@ -23,7 +27,12 @@ class Grading(Metric):
         by_chance = np.einsum("wt,wp,tp->w", seen.sum(axis=2), seen.sum(axis=1), penalty)
         figures = {"kappa": 1 - share(observed, by_chance)}
         if self.referable_from:
+            if self.referable_from >= len(grades):
+                raise UserError(
+                    f"referable_from counts grades from 0, so it is at most {len(grades) - 1} "
+                    f"here; got {self.referable_from}."
+                )
             targets = outcomes.targets[:, self.referable_from :].sum(axis=1)
-            scores = outcomes.probabilities[:, self.referable_from :].sum(axis=1)
+            scores = log_odds(outcomes.probabilities, range(self.referable_from, len(grades)))
             figures["referable_auc"] = ranking(targets, scores, outcomes.weights)[0]
         return figures

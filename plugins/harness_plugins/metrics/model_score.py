@@ -15,6 +15,9 @@ class ModelScore(Metric):
 
     screening: str = "NORMAL"
 
+    def limits(self, figure: str) -> tuple[float, float]:
+        return 0, 1
+
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         if self.screening not in outcomes.task.labels:
             raise unknown("screening label", self.screening, outcomes.task.labels)

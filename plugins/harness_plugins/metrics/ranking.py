@@ -8,6 +8,9 @@ class Ranking(Metric):
 
     name = "ranking"
 
+    def limits(self, figure: str) -> tuple[float, float]:
+        return 0, 1
+
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         auc = outcomes.average("macro_auc", outcomes.auc)
         precision = outcomes.average("macro_map", outcomes.average_precision)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 
 from harness.errors import unknown
@@ -20,17 +22,19 @@ class RfmidChallenge(Metric):
     tasks = ("multi-label",)
     example_labels = (SCREENING, "DR", FIRST_RARE)
 
+    def limits(self, figure: str) -> tuple[float, float]:
+        return 0, 1
+
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         labels = outcomes.task.labels
         if FIRST_RARE not in labels:
             raise unknown("RFMiD label", FIRST_RARE, labels)
         cut = labels.index(FIRST_RARE)
-        merged = Outcomes(
-            Task("multi-label", (*labels[:cut], "OTHER")),
-            _merge(outcomes.targets, cut),
-            _merge(outcomes.probabilities, cut),
-            outcomes.weights,
-            outcomes.undefined,
+        merged = replace(
+            outcomes,
+            task=Task("multi-label", (*labels[:cut], "OTHER")),
+            targets=_merge(outcomes.targets, cut),
+            probabilities=_merge(outcomes.probabilities, cut),
         )
         figures = ModelScore(screening=SCREENING).compute(merged)
         return {"challenge_score": figures.pop("model_score"), **figures}
