@@ -133,9 +133,11 @@ class Network(nn.Module):
         shown = images if self.recipe.head.reads_image else images[:, :, :0, :0]
         return as_branches(self.head(HeadInputs(features, shown, targets)))
 
-    def probabilities(self, branches: Sequence[Branch]) -> Tensor:
+    def probabilities(self, branches: Sequence[Branch], precise: bool = False) -> Tensor:
+        """`precise` gives doubles on the CPU. In single precision, sure answers all round to 1."""
         decode = self.recipe.loss.probabilities
-        terms = [branch.weight * decode(branch.logits.float(), self.task) for branch in branches]
+        logits = (b.logits.cpu().double() if precise else b.logits.float() for b in branches)
+        terms = [b.weight * decode(own, self.task) for b, own in zip(branches, logits, strict=True)]
         probabilities: Tensor = self.reconcile(torch.stack(terms).sum(dim=0).clamp(0, 1))
         return probabilities
 
@@ -162,11 +164,11 @@ class Network(nn.Module):
         probabilities, losses = [], []
         for batch in feed.batches(cut(views, size)):
             branches = self(batch)
-            probabilities.append(self.probabilities(branches))
+            probabilities.append(self.probabilities(branches, precise=True))
             losses.append(self.loss(branches, batch.targets))
             beat()
         loss = float(torch.stack(losses).cpu().double().sum())
-        return torch.cat(probabilities).cpu().numpy(), loss / len(views)
+        return torch.cat(probabilities).numpy(), loss / len(views)
 
     def learnt_state(self) -> dict[str, Tensor]:
         """A copy of the state, less the parameters that never change."""

@@ -9,6 +9,8 @@ from harness.interfaces.task import Array
 AGREEMENT = 0.95
 """How far such a label must move the share of images that have any other label."""
 SUREST = 1e-6
+SLOPE = 1e-2
+"""What is surer than `SUREST` counts this much, so that it keeps its order."""
 
 
 class Reconciler(nn.Module):
@@ -36,13 +38,14 @@ class Reconciler(nn.Module):
 
         Each finding keeps its probability given that there is one.
         """
-        p, own = probabilities.clamp(SUREST, 1 - SUREST), self.signs.abs()
-        said = torch.sum(own * torch.where(self.signs > 0, p, 1 - p), dim=1, keepdim=True)
+        signs, bounded = self.signs.to(probabilities), probabilities.clamp(SUREST, 1 - SUREST)
+        p, own = bounded + SLOPE * (probabilities - bounded), signs.abs()
+        said = torch.sum(own * torch.where(signs > 0, p, 1 - p), dim=1, keepdim=True)
         none = torch.sum((1 - own) * torch.log(1 - p), dim=1, keepdim=True).exp()
         yes, no = (
-            torch.sqrt((said * (1 - none)).clamp(min=SUREST**2)),
+            torch.sqrt((said * (1 - none)).clamp(min=SUREST**2 / 2)),
             torch.sqrt((1 - said) * none),
         )
-        summary = torch.where(self.signs > 0, yes, no) / (yes + no)
-        rest = (p * yes / (yes + no) / (1 - none).clamp(min=SUREST)).clamp(max=1)
+        summary = torch.where(signs > 0, yes, no) / (yes + no)
+        rest = (p * yes / (yes + no) / (1 - none).clamp(min=SUREST / 2)).clamp(max=1)
         return torch.where(own.sum() > 0, torch.where(own > 0, summary, rest), probabilities)

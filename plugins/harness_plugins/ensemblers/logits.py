@@ -7,11 +7,16 @@ from harness.interfaces.ensembler import Ensembler, State, Validation
 from harness.interfaces.task import Array
 
 SUREST = 1e-6
+SLOPE = 1e-3
+"""What is surer than `SUREST` counts this much: enough to keep its order, not to outvote others."""
 
 
 def as_logits(predictions: Array, exclusive: bool) -> Array:
-    bounded = predictions.astype(np.float64).clip(SUREST, 1 - SUREST)
-    return np.asarray(np.log(bounded) if exclusive else logit(bounded))
+    def logits(margin: float) -> Array:
+        bounded = predictions.astype(np.float64).clip(margin, 1 - margin)
+        return np.asarray(np.log(bounded) if exclusive else logit(bounded))
+
+    return (1 - SLOPE) * logits(SUREST) + SLOPE * logits(1e-15)
 
 
 def log_loss(validation: Validation, logits: Array) -> float:

@@ -24,7 +24,8 @@ class Ordinal(Loss):
 
     def probabilities(self, logits: Tensor, task: Task) -> Tensor:
         """A bell with the softmax's mean and variance, so the likeliest grade is the nearest."""
-        p, grades = logits.softmax(dim=1), torch.arange(logits.shape[1], device=logits.device)
+        p = super().probabilities(logits, task)
+        grades = torch.arange(logits.shape[1], device=logits.device)
         squares = (grades - torch.sum(p * grades, dim=1, keepdim=True)) ** 2
         variance = torch.sum(p * squares, dim=1, keepdim=True) + LEAST_VARIANCE
         return torch.softmax(-squares / (2 * variance), dim=1)
