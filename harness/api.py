@@ -17,6 +17,7 @@ from harness.registry import invalid, registry
 from harness.results import Protocol, Report, Scores
 from harness.running.clock import Clock
 from harness.stores.files import needing_room, writing
+from harness.terminal import say
 from harness.workspace import DEFAULT_WORKDIR, Workspace
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class DataOptions(Place, total=False):
     data: Where | None
     cache_dir: Where | None
     settings: Mapping[str, Any]
+    split: str | None
 
 
 class RecipeOptions(DataOptions, total=False):
@@ -78,9 +80,10 @@ def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOpti
             if getattr(chosen, name) is not None:
                 raise UserError(f"--{name} goes with --search.")
         from harness.running.table import run_table as run
+    from harness.running.setup import open_workspace
     from harness.tracking.stranded import attended
 
-    workspace = Workspace.open(chosen.workdir, chosen.cache_dir)
+    workspace = open_workspace(loaded, chosen)
     with attended(workspace), needing_room(workspace.root):
         rows = run(loaded, chosen, clock)
     return Report(benchmark=loaded.name, protocol=chosen.protocol, rows=rows)
@@ -106,10 +109,10 @@ def download(benchmark: Where, **options: Unpack[RecipeOptions]) -> "Downloads":
 def audit(benchmark: Where, **options: Unpack[DataOptions]) -> "Audit":
     """Count a benchmark's data, and find missing files, duplicates and leaks."""
     from harness.data.audit import audit, draw_pairs
-    from harness.running.setup import load_data
+    from harness.running.setup import load_data, open_workspace
 
     chosen, loaded = _options(options), load_benchmark(benchmark)
-    with (workspace := Workspace.open(chosen.workdir, chosen.cache_dir)).in_use():
+    with (workspace := open_workspace(loaded, chosen)).in_use():
         data = load_data(loaded, chosen, workspace, Clock(), lenient=True)
     found = audit(data)
     if found.pairs:
@@ -136,7 +139,7 @@ def transfer(
     from harness.using.transfer import transfer
 
     model = _model(run, chosen := _options(options))
-    workspace = Workspace.open(chosen.workdir, chosen.cache_dir)
+    workspace = Workspace.find(chosen.workdir, chosen.cache_dir)
     return transfer(model, _cases(benchmark, chosen), labels or {}, workspace)
 
 
@@ -145,7 +148,7 @@ def leaderboard(benchmark: Where, workdir: Where = DEFAULT_WORKDIR) -> Report:
     from harness.review.leaderboard import rank
     from harness.tracking.store import Tracker
 
-    name = _benchmark_name(benchmark, workspace := Workspace.open(workdir))
+    name = _benchmark_name(benchmark, workspace := _for_reading(workdir))
     return rank(name, Tracker(workspace, name).rows())
 
 
@@ -156,7 +159,10 @@ def compare(
     from harness.review.compare import compare
     from harness.tracking.store import all_results
 
-    workspace = Workspace.open((chosen := _options(options)).workdir)
+    chosen = _options(options)
+    if benchmark and all(Path(name).is_file() for name in names):
+        chosen = _leaving_no_workdir(chosen)
+    workspace = _for_reading(chosen.workdir)
     results = all_results(workspace)
     if benchmark:
         name = _benchmark_name(benchmark, workspace)
@@ -172,6 +178,7 @@ def report(
     run: str | None = None,
     by: Sequence[str] = (),
     patient_data: bool = False,
+    force: bool = False,
     **place: Unpack[Place],
 ) -> Path:
     """Write an HTML page on the ranking, and on the leader or `run`. Returns its path."""
@@ -179,8 +186,8 @@ def report(
     from harness.tracking.store import Tracker
 
     board = leaderboard(benchmark, workdir := _options(place).workdir)
-    page = render(board, Tracker(Workspace.open(workdir), board.benchmark), run, by, patient_data)
-    with writing(path := Path(out or f"{board.benchmark}-report.html")) as scratch:
+    page = render(board, Tracker(Workspace.find(workdir), board.benchmark), run, by, patient_data)
+    with writing(path := Path(out or f"{board.benchmark}-report.html"), force=force) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return path
 
@@ -205,12 +212,18 @@ def explain(
     return explain(_model(run, _options(place)), Path(image), label)
 
 
-def export(run: Where, out: Where | None = None, **place: Unpack[Place]) -> Path:
+def export(
+    run: Where, out: Where | None = None, *, force: bool = False, **place: Unpack[Place]
+) -> Path:
     """Write a model as a folder that works on its own. Returns its path."""
     from harness.using.export import export
 
     model = _model(run, _options(place))
-    export(model, folder := Path(out or f"model-{model.manifest.result.run_id[:8]}"))
+    folder = Path(out or f"model-{model.manifest.result.run_id[:8]}")
+    if folder.is_file():
+        raise UserError(f"{folder} exists already, as a file. Name a folder with --out.")
+    with writing(folder, force=force) as scratch:
+        export(model, scratch)
     return folder
 
 
@@ -220,14 +233,15 @@ def clean(
     *,
     trained: bool = False,
     dry_run: bool = False,
+    force: bool = False,
 ) -> "Space":
     """Free the caches, and with `trained` the weights that only save training again."""
     from harness.stores.cleaning import clean
 
-    if not (Path(workdir).expanduser() / "format").is_file():
+    chosen = _options({"workdir": workdir, "cache_dir": cache_dir})
+    if not (workspace := Workspace.find(chosen.workdir, chosen.cache_dir)).exists:
         raise UserError(f"{workdir} is not a work directory. Name one with --workdir.")
-    workspace = Workspace.open(workdir, Path(cache_dir) if cache_dir else None)
-    return clean(workspace, trained=trained, dry_run=dry_run)
+    return clean(workspace, trained=trained, dry_run=dry_run, force=force)
 
 
 def plugins(**place: Unpack[Place]) -> "Catalogue":
@@ -238,11 +252,11 @@ def plugins(**place: Unpack[Place]) -> "Catalogue":
     return catalogue()
 
 
-def new(kind: str, name: str, parent: Where = ".") -> Path:
+def new(kind: str, name: str, parent: Where = ".", *, force: bool = False) -> Path:
     """Write a plugin package into `parent`. Returns its folder."""
     from harness.scaffold import new_plugin
 
-    return new_plugin(kind, name, Path(parent))
+    return new_plugin(kind, name, Path(parent), force=force)
 
 
 def check(name: str | None = None, **options: Unpack[DataOptions]) -> "Checked":
@@ -263,12 +277,27 @@ def _options(options: Mapping[str, Any]) -> Options:
     return chosen
 
 
+def _for_reading(workdir: Where) -> Workspace:
+    from harness.tracking.address import team_uri
+
+    if not (workspace := Workspace.find(workdir)).exists and not team_uri():
+        say(f"There is no work directory at {workspace.root}. Name one with --workdir.")
+    return workspace
+
+
+def _leaving_no_workdir(options: Options) -> Options:
+    """For a command that only reads, but needs a place to split the data in."""
+    if Workspace.find(options.workdir).exists:
+        return options
+    return options.model_copy(update={"workdir": Workspace.temporary().root})
+
+
 def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
     """Results can be reviewed by name, without the benchmark's file."""
-    from harness.tracking.client import Client
+    from harness.tracking.store import has_experiment
 
     is_file = Path(benchmark).suffix.lower() == ".toml"
-    if not is_file and Client(workspace).get_experiment_by_name(str(benchmark)):
+    if not is_file and has_experiment(workspace, str(benchmark)):
         return str(benchmark)
     return load_benchmark(benchmark).name
 
@@ -276,10 +305,10 @@ def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
 def _cases(benchmark: Where, options: Options) -> "Cases":
     from harness.data.audit import audit
     from harness.evaluation.cases import Cases
-    from harness.running.setup import load_data, load_scorer
+    from harness.running.setup import load_data, load_scorer, open_workspace
 
     loaded = load_benchmark(benchmark)
-    with (workspace := Workspace.open(options.workdir, options.cache_dir)).in_use():
+    with (workspace := open_workspace(loaded, options)).in_use():
         data = load_data(loaded, options, workspace, Clock(), lenient=False)
     return Cases.of(data, audit(data), load_scorer(loaded, data.task))
 

@@ -1,12 +1,16 @@
 """The work directory, which holds all state."""
 
+import atexit
 import getpass
 import os
+import re
+import shutil
 import sys
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -19,6 +23,11 @@ if TYPE_CHECKING:
 DEFAULT_WORKDIR = Path(".harness")
 FORMAT = 1
 COMMANDS = "commands"
+FOLDERS = (
+    *("artifacts", "audits", "cache", "cases", COMMANDS, "data"),
+    *("fits", "predictions", "scorings", "splits", "studies", "weights"),
+)
+COMMAND_LOCKS = "[0-9a-f]" * 16 + "-*.lock"
 _PROCESS = uuid.uuid4().hex[:16]
 
 
@@ -28,29 +37,71 @@ def this_command() -> str:
 
 @dataclass(frozen=True)
 class Workspace:
+    """A work directory, and the folder that holds its caches."""
+
     root: Path
     caches: Path
     origin: "Origin | None" = None
     """Set on a node that has only a scratch folder, and gets all else from there."""
+    reading: bool = False
+    """Set for a command that only reads. Then no database or experiment is created either."""
 
     @classmethod
     def open(cls, root: Path | str, cache_dir: Path | None = None) -> Self:
-        root = Path(root).expanduser().resolve()
-        marker = root / "format"
+        """The work directory, which is created if need be."""
+        found = cls.find(root, cache_dir)
         try:
-            if not marker.exists():
-                root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patients' images
-                with atomic(marker) as scratch:
-                    scratch.write_text(f"{FORMAT}\n")
-            found = marker.read_text().strip()
+            if not found.exists:
+                found._create()
         except OSError as error:
-            raise UserError(f"Can't use {root} as the work directory: {error.strerror}.") from None
-        if found != str(FORMAT):
+            raise _unusable(found.root, error) from None
+        if cache_dir:
+            _make_private(found.caches)
+        return replace(found, reading=False)
+
+    @classmethod
+    def find(cls, root: Path | str, cache_dir: Path | None = None) -> Self:
+        """The work directory, for reading. Nothing is created, so it may not exist."""
+        root = Path(root).expanduser().resolve()
+        try:
+            number = _format(root)
+        except OSError as error:
+            raise _unusable(root, error) from None
+        if number not in (None, FORMAT):
             raise UserError(
-                f"{root} has format {found}, and this release reads format {FORMAT}. "
+                f"{root} has format {number}, and this release reads format {FORMAT}. "
                 "Upgrade fundus-harness, or pass another --workdir."
             )
-        return cls(root, _private(cache_dir) if cache_dir else root / "cache")
+        if not cache_dir:
+            return cls(root, root / "cache", reading=True)
+        caches = cache_dir.expanduser().resolve() / f"fundus-harness-{getpass.getuser()}"
+        return cls(root, caches, reading=True)
+
+    @classmethod
+    def temporary(cls) -> Self:
+        """A private one that goes when this process ends."""
+        root = tempfile.mkdtemp(prefix="fundus-harness-")
+        atexit.register(shutil.rmtree, root, ignore_errors=True)
+        return cls.open(root)
+
+    @property
+    def exists(self) -> bool:
+        return _format(self.root) is not None
+
+    def _create(self) -> None:
+        """A folder may hold other things, but none where the harness keeps its own."""
+        names = ("format", self.database.name, *FOLDERS)
+        taken = next((name for name in names if _is_foreign(self.root / name)), None)
+        if self.exists:  # another command has just created it
+            return
+        if taken:
+            raise UserError(
+                f"{self.root} is not a work directory, and has a {taken} of its own. "
+                "Pass a new or empty folder as --workdir."
+            )
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patients' images
+        with atomic(self.root / "format") as scratch:
+            scratch.write_text(f"{FORMAT}\n")
 
     def cache(self, stage: str) -> Path:
         """Where a stage keeps what can be computed again."""
@@ -70,7 +121,7 @@ class Workspace:
         from harness.stores.locks import is_held
 
         folders = self.commands, self.cache(COMMANDS)
-        return any(is_held(lock) for folder in folders for lock in folder.glob("*.lock"))
+        return any(is_held(lock) for folder in folders for lock in folder.glob(COMMAND_LOCKS))
 
     def portable(self, path: Path) -> Path:
         """The form to store, which `root / path` undoes even if the work directory has moved."""
@@ -128,13 +179,28 @@ class Workspace:
         return self.root / "predictions" / f"{run_id}.csv"
 
 
-def _private(cache_dir: Path) -> Path:
+def _format(root: Path) -> int | None:
+    """None if the folder is no work directory."""
+    text = marker.read_bytes().strip() if (marker := root / "format").is_file() else b""
+    return int(text) if text.isdigit() else None
+
+
+def _is_foreign(path: Path) -> bool:
+    """What is copied in from another work directory has a key in its name, or in a folder's."""
+    files = (one for one in path.rglob("*") if not one.is_dir())
+    keyless = (not re.search("[0-9a-f]{8}", str(one.relative_to(path))) for one in files)
+    return any(keyless) if path.is_dir() else path.exists()
+
+
+def _unusable(root: Path, error: OSError) -> UserError:
+    return UserError(f"Can't use {root} as the work directory: {error.strerror}.")
+
+
+def _make_private(folder: Path) -> None:
     """Scratch space is often open to all, and the caches hold patients' images."""
-    folder = cache_dir.expanduser().resolve() / f"fundus-harness-{getpass.getuser()}"
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
-        raise UserError(f"Can't use {cache_dir} for caches: {error.strerror}.") from None
+        raise UserError(f"Can't use {folder.parent} for caches: {error.strerror}.") from None
     if sys.platform != "win32" and folder.lstat().st_uid != os.getuid():
         raise UserError(f"{folder} belongs to another user. Pass another --cache-dir.")
-    return folder

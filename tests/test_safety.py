@@ -15,15 +15,11 @@ from harness.errors import UserError
 from searching import bench, finish
 
 VISIT = """
-import subprocess, sys, time, urllib.request
-ui = subprocess.Popen([*sys.argv[1:], "--port", "5000"], stdout=sys.stderr)
-fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-for _ in range(240):
-    try:
-        fetch("http://127.0.0.1:5000/")
-        break
-    except OSError:
-        time.sleep(0.5)
+import re, subprocess, sys, urllib.request as web
+ui = subprocess.Popen([*sys.argv[1:], "--port", "5000"], stderr=subprocess.PIPE, text=True)
+link = next(found[0] for line in ui.stderr if (found := re.search("http://[^#]+", line)))
+fetch = web.build_opener(web.ProxyHandler({}), web.HTTPCookieProcessor()).open
+fetch(link)
 api = "http://127.0.0.1:5000/ajax-api/2.0/mlflow"
 assert b"demo" in fetch(f"{api}/experiments/search?max_results=9").read()
 ui.terminate()

@@ -13,7 +13,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from conftest import fetch, serving
+from browsing import browser, harness_ui
 from harness import api
 from harness.stores import locks
 from harness.tracking.address import on_local_disk
@@ -66,9 +66,10 @@ def test_two_machines_share_a_work_directory(clients, demo_folder, tmp_path):
         assert database.execute(f"{count} metrics WHERE key IN ('a', 'b')").fetchone() == (80,)
     assert len(api.leaderboard("demo", clients[1]).rows) == 2
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "server"]
-    with serving([sys.executable, "-m", "harness", "ui", f"--workdir={clients[0]}"]) as (_, url):
-        assert b"busy" in fetch(
-            f"{url}/api/2.0/mlflow/experiments/get-by-name?experiment_name=busy"
+    with harness_ui(clients[0]) as (_, link, url):
+        (visit := browser())(link)
+        assert (
+            b"busy" in visit(f"{url}/ajax-api/2.0/mlflow/experiments/search?max_results=9").read()
         )
 
 

@@ -10,8 +10,10 @@ from mlflow import MlflowClient
 
 from conftest import harness, probabilities, serving
 from harness import api
+from harness.results import Row
+from harness.tracking import client
 from harness.tracking.address import without_credentials, without_password
-from harness.tracking.store import Tracker
+from harness.tracking.store import Tracker, all_results
 from harness.workspace import Workspace
 from searching import GATED, bench, halted
 
@@ -90,6 +92,60 @@ def test_a_password_that_is_also_a_word_spoils_no_other_text(monkeypatch):
         == "A run failed at postgresql://127.0.0.1/run"
     )
     assert without_password("not running: bad port 'run'") == "not running: bad port '***'"
+
+
+class Databricks(MlflowClient):
+    """A local store, with the rules that Databricks adds, and pages of few experiments."""
+
+    store = ""
+
+    def __init__(self, uri):
+        super().__init__(self.store)
+
+    def create_experiment(self, name, *arguments):
+        assert name.rpartition("/")[0] in ("/Shared", "/Users/ada"), "not in a folder that exists"
+        return super().create_experiment(name, *arguments)
+
+    def get_experiment_by_name(self, name):
+        assert name.startswith("/"), "not an absolute path"
+        return super().get_experiment_by_name(name)
+
+    def search_experiments(self, **options):
+        return super().search_experiments(max_results=40, **options)
+
+    def search_runs(self, experiments, *arguments, **options):
+        assert 0 < len(experiments) <= 100, "too many experiment_ids"
+        return super().search_runs(experiments, *arguments, **options)
+
+
+def test_databricks_gets_paths_and_every_page_of_experiments_is_read(
+    workdir, tmp_path, monkeypatch
+):
+    def log(benchmark):
+        run = Tracker(workspace, benchmark).open("key", "one", "result", {})
+        fields = {"protocol": "held-out", "version": 1, "fingerprint": "f", "score": "auc"}
+        run.log_row(Row(name="one", fidelity="smoke", seed=0, run_id=run.id, **fields))
+        run.close("FINISHED")
+
+    monkeypatch.chdir(tmp_path)
+    workspace = Workspace.open(workdir)
+    Tracker(workspace, "someone else's")
+    monkeypatch.setattr(Databricks, "store", f"sqlite:///{workspace.database}")
+    monkeypatch.setattr(client, "MlflowClient", Databricks)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks://profile")
+    log("oldest")
+    for number in range(110):
+        Tracker(workspace, f"empty {number}")
+    log("newest")
+    Tracker(workspace, "oldest").open("other", "running", "result", {})
+    assert list(all_results(workspace)) == ["newest", "oldest"]
+    assert len(api.leaderboard("oldest", colleague := tmp_path / "colleague").rows) == 1
+    assert not api.leaderboard("demo", colleague).rows and not colleague.exists()
+    assert not Databricks("").get_experiment_by_name("/Shared/fundus-harness-demo")
+
+    monkeypatch.setenv("HARNESS_EXPERIMENT_PREFIX", "/Users/ada/")
+    log("private")
+    assert list(all_results(workspace)) == ["private"]
 
 
 @pytest.mark.slow

@@ -13,19 +13,21 @@ from harness.cli.options import (
     Only,
     Plugins,
     Settings,
+    Split,
     Substitutes,
     Workdir,
     data_options,
     parse_values,
     recipe_options,
 )
+from harness.cli.output import show
 from harness.workspace import DEFAULT_WORKDIR
 
 
 def bench(
     benchmark: Benchmark,
     data: Data = None,
-    only: Only = "",
+    only: Only = None,
     fidelity: Fidelity = None,
     protocol: Annotated[
         Literal["held-out", "published"],
@@ -33,6 +35,7 @@ def bench(
     ] = "held-out",
     settings: Settings = None,
     substitutes: Substitutes = None,
+    split: Split = None,
     seed: Annotated[int, Option(help="Seeds training and search, never the split.")] = 0,
     seeds: Annotated[int, Option(help="Repeat with this many seeds, from --seed up.")] = 1,
     folds: Annotated[
@@ -74,27 +77,26 @@ def bench(
     from harness import api
     from harness.cli import display
 
-    common = data_options(data, settings, plugins, workdir, cache_dir)
-    with display.stdout_kept_clean():
-        report = api.bench(
-            benchmark,
-            search=search,
-            **recipe_options(only, fidelity, substitutes, common),
-            protocol=protocol,
-            seed=seed,
-            seeds=seeds,
-            folds=folds,
-            vary=parse_values(vary),
-            patient_data=patient_data,
-            validation_only=validation_only,
-            skip_missing_images=skip_missing_images,
-            budget=budget,
-            trials=trials,
-            workers=workers,
-            ray_address=ray_address,
-            stall_limit=stall_limit,
-        )
-    display.show(report, as_json, display.results)
+    common = data_options(data, settings, plugins, workdir, split, cache_dir)
+    report = api.bench(
+        benchmark,
+        search=search,
+        **recipe_options(only, fidelity, substitutes, common),
+        protocol=protocol,
+        seed=seed,
+        seeds=seeds,
+        folds=folds,
+        vary=parse_values(vary),
+        patient_data=patient_data,
+        validation_only=validation_only,
+        skip_missing_images=skip_missing_images,
+        budget=budget,
+        trials=trials,
+        workers=workers,
+        ray_address=ray_address,
+        stall_limit=stall_limit,
+    )
+    show(report, as_json, display.results)
     if any(row.status == "failed" for row in report.rows):
         raise Exit(1)
 
@@ -102,7 +104,7 @@ def bench(
 def download(
     benchmark: Benchmark,
     data: Data = None,
-    only: Only = "",
+    only: Only = None,
     fidelity: Fidelity = None,
     settings: Settings = None,
     substitutes: Substitutes = None,
@@ -115,9 +117,8 @@ def download(
     from harness.cli import display
 
     common = data_options(data, settings, plugins, workdir)
-    with display.stdout_kept_clean():
-        found = api.download(benchmark, **recipe_options(only, fidelity, substitutes, common))
-    display.show(found, as_json, display.downloads)
+    found = api.download(benchmark, **recipe_options(only, fidelity, substitutes, common))
+    show(found, as_json, display.downloads)
     if found.missing:
         raise Exit(1)
 
@@ -128,6 +129,9 @@ def clean(
         bool,
         Option("--trained", help="Also the weights and checkpoints that searches resume from."),
     ] = False,
+    force: Annotated[
+        bool, Option("--force", help="Also files in those folders that the harness didn't write.")
+    ] = False,
     workdir: Workdir = DEFAULT_WORKDIR,
     cache_dir: CacheDir = None,
     as_json: Json = False,
@@ -136,5 +140,5 @@ def clean(
     from harness import api
     from harness.cli import display
 
-    found = api.clean(workdir, cache_dir, trained=trained, dry_run=dry_run)
-    display.show(found, as_json, display.space)
+    found = api.clean(workdir, cache_dir, trained=trained, dry_run=dry_run, force=force)
+    show(found, as_json, display.space)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Exit
 
-from harness.cli.options import Data, Json, Plugins
+from harness.cli.options import Data, Force, Json, Plugins
+from harness.cli.output import show, show_written
 
 
 def plugins(files: Plugins = None, as_json: Json = False) -> None:
@@ -12,20 +13,22 @@ def plugins(files: Plugins = None, as_json: Json = False) -> None:
     from harness import api
     from harness.cli import display
 
-    with display.stdout_kept_clean():
-        found = api.plugins(plugins=files or [])
-    display.show(found, as_json, display.catalogue)
+    found = api.plugins(plugins=files or [])
+    show(found, as_json, display.catalogue)
 
 
 def new(
     kind: Annotated[str, Argument(help="dataset, sampler, backbone, head or ensembler.")],
     name: Annotated[str, Argument(help="Such as my-head.")],
+    force: Force = False,
+    as_json: Json = False,
 ) -> None:
     """Write a plugin package with a working component and its test."""
     from harness import api
 
-    folder = api.new(kind, name)
-    print(f"Wrote {folder}. Next:\n  pip install -e ./{folder}\n  harness check {name}")
+    folder = api.new(kind, name, force=force)
+    steps = f"  pip install -e ./{folder}\n  harness check {name}"
+    show_written(folder, as_json, f"Wrote {folder}. Next:\n{steps}")
 
 
 def check(
@@ -38,8 +41,7 @@ def check(
     from harness import api
     from harness.cli import display
 
-    with display.stdout_kept_clean():
-        found = api.check(name, data=data, plugins=files or [])
-    display.show(found, as_json, display.checks)
+    found = api.check(name, data=data, plugins=files or [])
+    show(found, as_json, display.checks)
     if not found.passed:
         raise Exit(1)

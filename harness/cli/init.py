@@ -6,6 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
+from harness.cli.options import Json
+from harness.cli.output import show_written
+
 
 def _option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=False)
@@ -41,6 +44,7 @@ def init(
     test: Annotated[
         str | None, _option("VALUE,...", "The test part's values in that column, or first date.")
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Write a benchmark file for your own images and labels."""
     from harness.drafting.document import document
@@ -53,6 +57,11 @@ def init(
     folder = data_dir.resolve()
     if not folder.is_dir():
         raise UserError(f"{data_dir} is not a folder. Name the folder that holds the images.")
+    if not out and Path.cwd().is_relative_to(folder):
+        raise UserError(
+            "This directory is in the data folder, which is never written to. Run "
+            f"`harness init {shlex.quote(str(folder))}` from outside it, or pass --out."
+        )
     out = out or Path(f"{folder.name}.toml")
     if out.suffix != ".toml" or out.is_dir():
         raise UserError(f"--out must name a file that ends in .toml; got {out}.")
@@ -76,10 +85,10 @@ def init(
     )
     draft, listing = infer(folder, options)
     notes = cautions(draft, listing)
-    with writing(out) as scratch:
+    with writing(out, force=force) as scratch:
         scratch.write_text(document(draft, notes, folder, out.parent.resolve()), "utf-8")
-    for title, text in findings(draft, listing).items():
-        typer.echo(f"{title:<12} {text}")
-    for note in notes:
-        typer.echo(f"\nCheck: {note}")
-    typer.echo(f"\nWrote {out}. Next:\n  harness bench {shlex.quote(str(out))} --search")
+    found = findings(draft, listing)
+    lines = [f"{title:<12} {text}" for title, text in found.items()]
+    lines += [f"\nCheck: {note}" for note in notes]
+    lines.append(f"\nWrote {out}. Next:\n  harness bench {shlex.quote(str(out))} --search")
+    show_written(out, as_json, "\n".join(lines), findings=found, checks=notes)

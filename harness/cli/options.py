@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from harness.errors import UserError
+
 if TYPE_CHECKING:
     from harness.api import DataOptions, RecipeOptions
 
@@ -21,7 +23,14 @@ CacheDir = Annotated[
         metavar="DIR", envvar="HARNESS_CACHE_DIR", help="Keep caches here, as on scratch space."
     ),
 ]
-Only = Annotated[str, Option(metavar="RECIPE,...", help="Just these recipes.")]
+Split = Annotated[
+    str | None, Option(metavar="NAME", help="Use the split of this name. A new name deals anew.")
+]
+Force = Annotated[
+    bool,
+    Option("--force", help="Replace files that the harness didn't write, or that were edited."),
+]
+Only = Annotated[list[str] | None, Option(metavar="RECIPE,...", help="Just these recipes.")]
 Fidelity = Annotated[
     Literal["paper", "quick", "smoke"] | None,
     Option(help="The recipes' size. By default paper on a GPU, and quick on a CPU."),
@@ -49,7 +58,12 @@ Settings = Annotated[
 
 
 def data_options(
-    data: Data, settings: Settings, plugins: Plugins, workdir: Workdir, cache_dir: CacheDir = None
+    data: Data,
+    settings: Settings,
+    plugins: Plugins,
+    workdir: Workdir,
+    split: Split = None,
+    cache_dir: CacheDir = None,
 ) -> "DataOptions":
     from harness.config.options import parse_pairs, parse_value
 
@@ -59,6 +73,7 @@ def data_options(
         "settings": {key: parse_value(text) for key, text in pairs},
         "plugins": plugins or [],
         "workdir": workdir,
+        "split": split,
         "cache_dir": cache_dir,
     }
 
@@ -68,9 +83,12 @@ def recipe_options(
 ) -> "RecipeOptions":
     from harness.config.options import parse_pairs
 
+    names = [name.strip() for text in only or [] for name in text.split(",") if name.strip()]
+    if only and not names:
+        raise UserError(f"--only takes the names of recipes, as in a,b; got {only[0]!r}.")
     return {
         **others,
-        "only": [name.strip() for name in only.split(",") if name.strip()],
+        "only": names,
         "fidelity": fidelity,
         "substitutes": parse_pairs("--substitute", substitutes or []),
     }

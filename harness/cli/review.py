@@ -9,12 +9,15 @@ from harness.cli.options import (
     Benchmark,
     CacheDir,
     Data,
+    Force,
     Json,
     Plugins,
     Settings,
+    Split,
     Workdir,
     data_options,
 )
+from harness.cli.output import emit, show, show_written
 from harness.errors import UserError
 from harness.workspace import DEFAULT_WORKDIR
 
@@ -36,9 +39,9 @@ def leaderboard(
         raise UserError("Pass either --format or --json.")
     board = api.leaderboard(benchmark, workdir)
     if format:
-        print(document(board, format), end="")
+        emit(document(board, format))
     else:
-        display.show(board, as_json, display.ranking)
+        show(board, as_json, display.ranking)
 
 
 def compare(
@@ -50,6 +53,7 @@ def compare(
     ] = None,
     data: Data = None,
     settings: Settings = None,
+    split: Split = None,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     as_json: Json = False,
@@ -58,9 +62,9 @@ def compare(
     from harness import api
     from harness.cli import display
 
-    options = data_options(data, settings, plugins, workdir)
+    options = data_options(data, settings, plugins, workdir, split)
     found = api.compare(*names, benchmark=benchmark, **options)
-    display.show(found, as_json, display.comparison)
+    show(found, as_json, display.comparison)
 
 
 def report(
@@ -75,8 +79,10 @@ def report(
     patient_data: Annotated[
         bool, Option("--patient-data", help="Show the worst errors' images and names.")
     ] = False,
+    force: Force = False,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
+    as_json: Json = False,
 ) -> None:
     """Write one HTML page on the ranking and the leading model."""
     from harness import api
@@ -87,10 +93,11 @@ def report(
         run=run,
         by=by or [],
         patient_data=patient_data,
+        force=force,
         plugins=plugins or [],
         workdir=workdir,
     )
-    print(path)
+    show_written(path, as_json)
 
 
 def score(
@@ -105,6 +112,7 @@ def score(
     ] = None,
     data: Data = None,
     settings: Settings = None,
+    split: Split = None,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     as_json: Json = False,
@@ -114,19 +122,20 @@ def score(
     from harness.cli import display
     from harness.config.options import parse_pairs
 
-    options, path = data_options(data, settings, plugins, workdir), Path(predictions)
+    options, path = data_options(data, settings, plugins, workdir, split), Path(predictions)
     if not (mapping or path.is_dir()) and (path.suffix or path.is_file()):
-        display.show(api.score(benchmark, path, **options), as_json, display.scores)
+        show(api.score(benchmark, path, **options), as_json, display.scores)
         return
     pairs = parse_pairs("--map", mapping or []).items()
     labels = {label: [name.strip() for name in names.split(",")] for label, names in pairs}
-    display.show(api.transfer(benchmark, predictions, labels, **options), as_json, display.transfer)
+    show(api.transfer(benchmark, predictions, labels, **options), as_json, display.transfer)
 
 
 def audit(
     benchmark: Benchmark,
     data: Data = None,
     settings: Settings = None,
+    split: Split = None,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     cache_dir: CacheDir = None,
@@ -136,8 +145,8 @@ def audit(
     from harness import api
     from harness.cli import display
 
-    found = api.audit(benchmark, **data_options(data, settings, plugins, workdir, cache_dir))
-    display.show(found, as_json, display.audit)
+    found = api.audit(benchmark, **data_options(data, settings, plugins, workdir, split, cache_dir))
+    show(found, as_json, display.audit)
 
 
 def ui(
@@ -147,19 +156,20 @@ def ui(
     workdir: Workdir = DEFAULT_WORKDIR,
     port: Annotated[int, Option(min=1, max=65535)] = 5000,
 ) -> None:
-    """Serve MLflow's web interface on this machine."""
+    """Serve MLflow's web interface on this machine, to you alone."""
     from harness import api
     from harness.review.leaderboard import rank
     from harness.tracking.store import Tracker, all_results
-    from harness.tracking.ui import serve
+    from harness.tracking.ui import require_servable, serve
     from harness.workspace import Workspace
 
-    workspace = Workspace.open(workdir)
+    workspace = Workspace.find(workdir)
+    require_servable(workspace)
     if benchmark:
         board = api.leaderboard(benchmark, workdir)
     elif latest := next(iter(all_results(workspace).items()), None):
         board = rank(*latest)
     else:
-        serve(workspace, port, None, "")
+        return serve(workspace, port, "", "")
     order = f"test.{board.rows[0].score}" if board.rows else "seconds"
     serve(workspace, port, Tracker(workspace, board.benchmark).experiment, order)

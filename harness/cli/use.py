@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from harness.cli.options import Json, Plugins, Run, Workdir
+from harness.cli.options import Force, Json, Plugins, Run, Workdir
+from harness.cli.output import emit, show_written
+from harness.errors import UserError
 from harness.workspace import DEFAULT_WORKDIR
 
 
@@ -18,6 +20,7 @@ def predict(
     threshold: Annotated[
         str, Option(metavar="RULE", help="f1, sensitivity=0.95 or specificity=0.9, on validation.")
     ] = "f1",
+    force: Force = False,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     as_json: Json = False,
@@ -29,19 +32,18 @@ def predict(
     from harness.stores.files import writing
     from harness.terminal import console, say
 
-    with display.stdout_kept_clean():
-        found = api.predict(
-            run, *paths, threshold=threshold, plugins=plugins or [], workdir=workdir
-        )
+    if out:
+        _require_file(out, force)
+    found = api.predict(run, *paths, threshold=threshold, plugins=plugins or [], workdir=workdir)
     if out and len(found.table):
-        with writing(out) as scratch:
+        with writing(out, force=force) as scratch:
             scratch.write_text(as_csv(found.table), encoding="utf-8", errors="replace")
     if as_json:
-        print(found.as_json())
+        emit(f"{found.as_json()}\n")
     elif len(found.table):
         for item in display.thresholds(found.thresholds):
             console.print(item, soft_wrap=False)
-        print("" if out else as_csv(found.table), end="")
+        emit("" if out else as_csv(found.table))
     for message in found.unreadable.values():
         say(message)
     if found.unreadable:
@@ -55,24 +57,40 @@ def explain(
     out: Annotated[
         Path | None, Option(metavar="FILE.png", help="By default IMAGE-explained.png, here.")
     ] = None,
+    force: Force = False,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
+    as_json: Json = False,
 ) -> None:
     """Draw Grad-CAM and Shapley maps of where a model finds a label."""
     from harness import api
+    from harness.stores.files import writing
 
-    path = out or Path(f"{image.stem}-explained.png")
-    api.explain(run, image, label, plugins=plugins or [], workdir=workdir).save(path)
-    print(path)
+    _require_file(path := out or Path(f"{image.stem}-explained.png"), force)
+    found = api.explain(run, image, label, plugins=plugins or [], workdir=workdir)
+    with writing(path, force=force) as scratch:
+        found.save(scratch)
+    show_written(path, as_json, label=found.label, probability=found.probability)
 
 
 def export(
     run: Run,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default model-RUN.")] = None,
+    force: Force = False,
     plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
+    as_json: Json = False,
 ) -> None:
     """Write a model as safetensors, ONNX and an MLflow model, with a model card."""
     from harness import api
 
-    print(api.export(run, out, plugins=plugins or [], workdir=workdir))
+    show_written(api.export(run, out, force=force, plugins=plugins or [], workdir=workdir), as_json)
+
+
+def _require_file(out: Path, force: bool) -> None:
+    """Before the work, which may be long."""
+    from harness.stores.outputs import require_replaceable
+
+    if out.is_dir():
+        raise UserError(f"{out} is a folder. Name a file with --out.")
+    require_replaceable(out, force=force)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from harness.config.options import SPLIT_NAME
 from harness.errors import UserError, unknown
 from harness.interfaces.component import Fidelity
 from harness.registry import invalid, registry
@@ -20,14 +21,16 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Shares(Section):
+class SplitSection(Section):
     """The parts to carve out where the dataset has none, as shares of the images being split."""
 
+    name: str = Field("", pattern=f"^({SPLIT_NAME})?$")
+    """Each name has a test part of its own."""
     validation: float = Field(0.15, gt=0, lt=1)
     test: float = Field(0.2, gt=0, lt=1)
 
     @model_validator(mode="after")
-    def _leave_training_data(self) -> "Shares":
+    def _leave_training_data(self) -> "SplitSection":
         if self.validation + self.test >= 1:
             raise ValueError("validation and test must add up to less than 1")
         return self
@@ -56,7 +59,7 @@ class Benchmark(Section):
     data: Path | None = None
     dataset: Spec
     skip_missing_images: bool = False
-    split: Shares = Shares()
+    split: SplitSection = SplitSection()
     metrics: list[Spec] = []
     score: str = ""
     score_training_part: bool = False

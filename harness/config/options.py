@@ -4,14 +4,22 @@ import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from harness.errors import UserError
 from harness.interfaces.component import Fidelity
 from harness.results import Protocol
 from harness.workspace import DEFAULT_WORKDIR
+
+SPLIT_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+"""It names a folder."""
+MOST_SEEDS = 1000
+LARGEST_SEED = 2**63 - 1
+"""torch takes seeds below 2**64, which leaves room for --seeds."""
+LONGEST_HOURS = 24 * 365
+Word = Annotated[str, Field(min_length=1)]
 
 
 class Options(BaseModel):
@@ -23,14 +31,15 @@ class Options(BaseModel):
     workdir: Path = DEFAULT_WORKDIR
     cache_dir: Path | None = None
     plugins: list[Path] = []
-    only: list[str] = []
+    split: str | None = Field(None, pattern=f"^{SPLIT_NAME}$")
+    only: list[Word] = []
     fidelity: Fidelity | None = None
     protocol: Protocol = "held-out"
     settings: dict[str, Any] = {}
     """From `--set`. A dotted key is a parameter of a component, or of the dataset."""
     substitutes: dict[str, str] = {}
-    seed: int = Field(0, ge=0)
-    seeds: int = Field(1, ge=1)
+    seed: int = Field(0, ge=0, le=LARGEST_SEED)
+    seeds: int = Field(1, ge=1, le=MOST_SEEDS)
     folds: int | None = Field(None, ge=2, le=20)
     vary: dict[str, list[Any]] = Field({}, max_length=1)
     """A setting, and the values that are each tuned alike."""
@@ -40,10 +49,31 @@ class Options(BaseModel):
     """Whether ids and images may go to a team's MLflow server."""
 
     budget: str | None = None
-    trials: int | None = Field(None, ge=1)
-    workers: int | None = Field(None, ge=1)
-    ray_address: str | None = None
+    trials: int | None = Field(None, ge=1, le=1_000_000)
+    workers: int | None = Field(None, ge=1, le=1024)
+    ray_address: Word | None = None
     stall_limit: str | None = None
+
+    @field_validator("data", "workdir", "cache_dir", mode="before")
+    @classmethod
+    def _not_empty(cls, path: object) -> object:
+        if path == "":  # it would stand for the current directory
+            raise ValueError("name a folder")
+        return path
+
+    @field_validator("budget", "stall_limit")
+    @classmethod
+    def _is_a_time(cls, text: str | None) -> str | None:
+        if text is not None:
+            parse_duration(text)
+        return text
+
+    @field_validator("vary")
+    @classmethod
+    def _has_values(cls, vary: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        if any(not values or "" in values for values in vary.values()):
+            raise ValueError("list the values, as in head=linear,attention")
+        return vary
 
     @property
     def dataset_settings(self) -> dict[str, Any]:
@@ -91,6 +121,7 @@ def parse_duration(text: str) -> float:
     term = r"(\d+(?:\.\d+)?)\s*(s|min|m|h)\s*"
     if re.fullmatch(f"(?:{term})+", text.lower()):
         seconds = sum(float(n) * units[unit] for n, unit in re.findall(term, text.lower()))
-        if seconds > 0:
-            return seconds
+        if not 0 < seconds <= LONGEST_HOURS * 3600:
+            raise UserError(f"A time must be over 0 and at most {LONGEST_HOURS}h; got {text!r}.")
+        return seconds
     raise UserError(f"A time needs its unit, as in 90s, 15m or 1h30m; got {text!r}.")

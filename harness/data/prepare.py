@@ -11,17 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from harness import allocation
-from harness.config.benchmark import Benchmark, Shares, as_table
+from harness.config.benchmark import Benchmark, SplitSection, as_table
 from harness.config.options import Options
 from harness.data.duplicates import Pair, UnreadableImagesError, find_duplicates
-from harness.data.split import PARTS, SavedSplit, link, stratify
+from harness.data.saved_split import Images, SavedSplit
+from harness.data.split import PARTS, link, stratify
 from harness.errors import UserError, some
 from harness.interfaces.dataset import Dataset, Example, Listing
 from harness.interfaces.task import Array, Task
 from harness.registry import build
 from harness.stores.files import atomic
-from harness.stores.keys import file_key, key_of
+from harness.stores.keys import file_key, key_of, seed_of
 from harness.stores.locks import locked
+from harness.stores.outputs import seal
 from harness.workspace import Workspace
 
 
@@ -75,7 +77,7 @@ class Data:
         return key_of(self.task.kind, self.task.labels, self.digests, [c.tolist() for c in columns])
 
 
-def fold_of(data: Data, fold: int, folds: int, shares: Shares) -> Data:
+def fold_of(data: Data, fold: int, folds: int, shares: SplitSection) -> Data:
     """The data without its test part, whose place one fold of the rest takes."""
     rows = np.union1d(data.rows("train"), data.rows("validation"))
     strata, groups, unsettled = _strata(data, rows), data.groups[rows], [""] * len(rows)
@@ -123,7 +125,7 @@ def prepare(
     benchmark: Benchmark, dataset: Dataset, folder: Path, workspace: Workspace, *, lenient: bool
 ) -> Data:
     """An unreadable image is an error, unless `lenient` has it listed and left out."""
-    listing = dataset.read(dataset.unpack(folder, workspace.cache("unpacked")))
+    listing = dataset.read(_unpacked(dataset, folder, workspace.cache("unpacked")))
     ordered = sorted(listing.examples, key=lambda example: example.id)
     if repeated := [a.id for a, b in pairwise(ordered) if a.id == b.id]:
         raise UserError(f"The {dataset.title} dataset lists ids twice: {some(repeated)}.")
@@ -149,10 +151,8 @@ def prepare(
     data = Data(
         dataset, listing, examples, paths, digests, unreadable, duplicates, groups, np.array([])
     )
-    carved = sorted({example.part or "" for example in examples})
-    layout = key_of(dataset.name, benchmark.split.model_dump(), carved, _held_out(examples))
-    path = workspace.splits / f"{benchmark.name}-{layout[:8]}.csv"
-    return replace(data, parts=_split(data, benchmark.split, path, workspace))
+    with locked(workspace.splits / "splits.lock"):
+        return replace(data, parts=_split(data, benchmark, workspace))
 
 
 def patients(examples: Sequence[Example]) -> dict[str, list[int]]:
@@ -161,6 +161,14 @@ def patients(examples: Sequence[Example]) -> dict[str, list[int]]:
         if example.patient:
             rows[example.patient].append(row)
     return rows
+
+
+def _unpacked(dataset: Dataset, folder: Path, cache: Path) -> Path:
+    before = set(cache.glob("[!.]*"))
+    unpacked = dataset.unpack(folder, cache)
+    for path in set(cache.glob("[!.]*")) - before:
+        seal(path)
+    return unpacked
 
 
 def _digest(path: Path) -> str:
@@ -181,21 +189,49 @@ def _strata(data: Data, rows: Array) -> Array:
     return np.column_stack([data.targets[rows] == 1, sources])
 
 
-def _split(data: Data, shares: Shares, path: Path, workspace: Workspace) -> Array:
-    """Official parts stand. The others are carved out once, and saved at `path`."""
-    official = [example.part for example in data.examples]
-    carve = {part: getattr(shares, part) for part in PARTS[1:] if part not in official}
-    carve = {"train": 1 - sum(carve.values()), **carve}
-    parts = np.array([part or "train" for part in official], dtype=object)
-    rows: Array = np.flatnonzero(parts == "train")
+def _split(data: Data, benchmark: Benchmark, workspace: Workspace) -> Array:
+    """Official parts stand. The others are carved out once, and saved."""
+    split = benchmark.split
+    official = np.array([example.part or "" for example in data.examples], dtype=object)
+    rows: Array = np.flatnonzero(np.isin(official, ["", "train"]))
     if not len(rows):
         raise UserError("The dataset has no training images.")
+    shares = {part: getattr(split, part) for part in PARTS[1:] if part not in official}
+    shares = {"train": 1 - sum(shares.values()), **shares}
 
-    with locked(Path(f"{path}.lock")):
-        saved = SavedSplit(path)
-        digests = [data.digests[row] for row in rows]
-        files = [str(workspace.portable(data.paths[row])) for row in rows]
-        settled = saved.parts(digests, files)
-        parts[rows] = stratify(_strata(data, rows), data.groups[rows], carve, settled)
-        saved.add(data.ids[rows], parts[rows], digests, files)
+    held_out = _held_out(data.examples)
+    asked = split.model_dump(exclude={"name"})
+    layout = key_of(data.dataset.name, asked, sorted(set(official)), held_out)[:8]
+    saved = SavedSplit(workspace.splits, benchmark, layout, alone=bool(held_out))
+    paths = [str(workspace.portable(path)) for path in data.paths]
+    images = Images(data.ids.tolist(), data.digests, paths)
+    known, open_to_validation = saved.parts(images, official)
+    if "test" not in shares:
+        _require_untouched(data, official, saved.carved_test(images))
+        known[known == "test"] = ""
+    if "validation" not in shares:
+        known[known == "validation"] = "train"
+
+    seed = seed_of(split.name) if split.name else 0
+    parts = np.where(known == "test", known, official)
+    strata, groups = _strata(data, rows), data.groups[rows]
+    parts[rows] = stratify(strata, groups, shares, known[rows].tolist(), seed)
+    if "validation" in shares and open_to_validation[rows].any():
+        rest = parts[rows] != "test"
+        share = split.validation / rest.mean()
+        settled = np.where(open_to_validation, "", known)[rows][rest].tolist()
+        inner = {"train": 1 - share, "validation": share}
+        parts[rows[rest]] = stratify(strata[rest], groups[rest], inner, settled, seed)
+    saved.save(images, parts, official)
     return parts.astype(str)
+
+
+def _require_untouched(data: Data, official: Array, saved_test: Array) -> None:
+    """An official test part may replace a carved one only if no image is thereby trained on."""
+    tested = np.isin(data.groups, data.groups[official == "test"])
+    if leaving := data.ids[saved_test & ~tested].tolist():
+        raise UserError(
+            f"The data now names a test part of its own, without {len(leaving)} images of the "
+            f"saved one: {some(leaving)}. To start a new split, name it: pass --split NAME, or "
+            'put name = "NAME" under [split] in the benchmark file.'
+        )

@@ -13,6 +13,7 @@ from harness.config.options import Options
 from harness.data.prepare import fetch, locate
 from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
+from harness.running.setup import open_workspace
 from harness.stores import weights
 from harness.stores.files import atomic
 from harness.workspace import Workspace
@@ -30,7 +31,7 @@ class Downloads(BaseModel):
 
 
 def download(benchmark: Benchmark, options: Options, backbones: Iterable[Backbone]) -> Downloads:
-    workspace = Workspace.open(options.workdir)
+    workspace = open_workspace(benchmark, options)
     weights.look_in(workspace.weights)
     dataset, folder = locate(benchmark, options, workspace)
     missing = {}
@@ -54,7 +55,7 @@ def download(benchmark: Benchmark, options: Options, backbones: Iterable[Backbon
 
 def require_inputs(benchmark: Benchmark, options: Options, backbones: Iterable[Backbone]) -> None:
     """If something must be downloaded and there is no network, list all that is missing."""
-    workspace = Workspace.open(options.workdir)
+    workspace = Workspace.find(options.workdir)
     weights.look_in(workspace.weights)
     dataset, folder = locate(benchmark, options, workspace)
     repositories = weights.survey(backbones, may_download=False).to_download

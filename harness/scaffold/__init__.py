@@ -8,18 +8,18 @@ from string import Template
 from harness.errors import UserError, unknown
 from harness.registry import registry
 from harness.stores.files import writing
+from harness.stores.outputs import require_replaceable
 
 KINDS = ("dataset", "sampler", "backbone", "head", "ensembler")
 
 
-def new_plugin(kind: str, name: str, parent: Path) -> Path:
+def new_plugin(kind: str, name: str, parent: Path, *, force: bool = False) -> Path:
     """Returns the package's folder."""
     if kind not in KINDS:
         raise unknown("kind of plugin", kind, KINDS)
     if not re.fullmatch("[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise UserError(f"A name is lower-case words and digits, such as my-head; got {name!r}.")
-    if (folder := parent / f"fundus-harness-{name}").exists():
-        raise UserError(f"{folder} exists already.")
+    require_replaceable(folder := parent / f"fundus-harness-{name}", force=force)
     if name in registry().components(kind):
         raise UserError(f"There is a {kind} named {name} already. Choose another name.")
     words = re.split("[-_]", name)
@@ -36,7 +36,7 @@ def new_plugin(kind: str, name: str, parent: Path) -> Path:
         "pyproject.toml": "pyproject.toml.txt",
         "README.md": "README.md.txt",
     }
-    with writing(folder) as scratch:
+    with writing(folder, force=force) as scratch:
         scratch.mkdir()
         for file, template in templates.items():
             text = files(__name__).joinpath(template).read_text()

@@ -15,6 +15,7 @@ from typing import Protocol
 from safetensors import SafetensorError
 
 from harness.errors import FatalError, UserError
+from harness.stores.outputs import record, require_replaceable
 
 PARTIAL = ".partial-"
 """The prefix of what is being written. Only a killed process leaves any behind."""
@@ -60,28 +61,58 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
     A durable file survives a power cut too. What can be computed again needn't wait for that.
     """
-    with needing_room(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=PARTIAL, dir=path.parent))
-    try:
-        with needing_room(path.parent):
-            yield (made := scratch / path.name)
-            if durable and made.is_file():
-                with made.open("r+b") as file:
-                    os.fsync(file)
-            made.replace(path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    with _scratch(path.parent) as folder:
+        yield (made := folder / path.name)
+        _commit(made, path, durable)
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """`atomic`, for a path that the user chose."""
+def writing(path: Path, *, force: bool = False) -> Iterator[Path]:
+    """`atomic`, for a path that the user chose. Only with `force` does it replace their files.
+
+    A folder that exists keeps the files that the new one doesn't have.
+    """
+    require_replaceable(path, force=force)
+    target = path.resolve()
     try:
-        with atomic(path) as scratch:
-            yield scratch
+        with _scratch(target if target.is_dir() else target.parent) as folder:
+            made = folder / f"new{path.suffix}"
+            try:
+                yield made
+            except UserError as error:
+                error.args = (str(error).replace(str(made), str(path)),)
+                raise
+            if made.is_dir() and target.is_dir():
+                for file in [file for file in made.rglob("*") if not file.is_dir()]:
+                    place = target / file.relative_to(made)
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                    file.replace(place)
+            else:
+                require_replaceable(path, force=force or target.is_dir())  # it may have come since
+                _commit(made, target, durable=True)
     except OSError as error:
-        raise UserError(f"Can't write {path}: {error.strerror}.") from None
+        raise UserError(f"Can't write {path}: {error.strerror or error}.") from None
+    if target.is_file() and PARTIAL not in str(target):
+        record(target)
+
+
+@contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    with needing_room(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=PARTIAL, dir=parent))
+    try:
+        with needing_room(parent):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _commit(made: Path, path: Path, durable: bool) -> None:
+    if durable and made.is_file():
+        with made.open("r+b") as file:
+            os.fsync(file)
+    made.replace(path)
 
 
 class Files(Protocol):

@@ -11,6 +11,7 @@ LOCAL_FILE_SYSTEMS = (
     *("apfs", "btrfs", "exfat", "ext2", "ext3", "ext4", "f2fs", "hfs"),
     *("ntfs", "overlay", "refs", "tmpfs", "xfs", "zfs"),
 )
+DATABRICKS = r"databricks($|://)|https://[^/]*\.(databricks\.com|azuredatabricks\.net)(/|:|$)"
 SHORT_PASSWORD = 5
 """Within a longer word, so few characters are there by chance."""
 
@@ -21,6 +22,22 @@ def tracking_uri(workspace: Workspace) -> str:
 
 def team_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def has_runs(workspace: Workspace) -> bool:
+    """Whether there is a server or a database to ask."""
+    return bool(team_uri()) or (workspace.exists and workspace.database.exists())
+
+
+def experiment_prefix() -> str:
+    """What comes before a benchmark's name in its experiment's.
+
+    On Databricks that name is an absolute path, in a folder of the workspace that exists.
+    """
+    if not (team := team_uri()):
+        return ""
+    usual = "/Shared/fundus-harness-" if re.match(DATABRICKS, team) else ""
+    return os.environ.get("HARNESS_EXPERIMENT_PREFIX") or usual
 
 
 def database_uri(path: Path) -> str:

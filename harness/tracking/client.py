@@ -1,5 +1,6 @@
 """MLflow's client, used by one command at a time, with errors that a user can be shown."""
 
+import heapq
 import logging
 import os
 import re
@@ -14,8 +15,17 @@ from harness.errors import FatalError
 from harness.stores.files import needing_room
 from harness.stores.locks import locked
 from harness.tracking import database
-from harness.tracking.address import team_uri, tracking_uri, without_credentials, without_password
+from harness.tracking.address import (
+    experiment_prefix,
+    team_uri,
+    tracking_uri,
+    without_credentials,
+    without_password,
+)
 from harness.workspace import Workspace
+
+MOST_EXPERIMENTS = 100
+"""In one search for runs. Databricks takes no more."""
 
 
 class TrackingError(FatalError):
@@ -49,7 +59,7 @@ class Client:
     @contextmanager
     def alone(self) -> Iterator[None]:
         """No other command in this work directory uses MLflow during the block."""
-        if self._holding:
+        if self._holding or not self._workspace.exists:  # a colleague may read without one
             yield
             return
         with locked(self._workspace.root / "mlflow.lock"):
@@ -59,14 +69,25 @@ class Client:
             finally:
                 self._holding = False
 
+    def experiment_of(self, benchmark: str) -> Any:
+        return self.get_experiment_by_name(experiment_prefix() + benchmark)
+
+    def benchmarks(self) -> dict[str, str]:
+        """The benchmark's name for the id of each experiment that may be one's."""
+        prefix = experiment_prefix()
+        return {
+            found.experiment_id: found.name.removeprefix(prefix)
+            for found in _all_pages(self.search_experiments)
+            if found.name.startswith(prefix)
+        }
+
     def search(self, experiments: list[str], query: str) -> Iterator[Any]:
         """Runs, newest first."""
-        token = None
-        while True:
-            page = self.search_runs(experiments, query, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
+        found = (
+            _all_pages(self.search_runs, experiments[at : at + MOST_EXPERIMENTS], query)
+            for at in range(0, len(experiments), MOST_EXPERIMENTS)
+        )
+        return iter(heapq.merge(*found, key=lambda run: -run.info.start_time))
 
     def move_artifacts(self, old: str, new: str) -> None:
         """MLflow stores their absolute address, and has no call to change it."""
@@ -91,3 +112,11 @@ class Client:
             why = re.sub(r"\s+", " ", without_password(str(error)))[:400]
             where = without_credentials(self._uri)
             raise TrackingError(f"Can't use MLflow at {where}: {why}") from None
+
+
+def _all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    token = None
+    while True:
+        yield from (page := search(*arguments, page_token=token))
+        if not (token := page.token):
+            return

@@ -9,6 +9,7 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +17,13 @@ from mlflow.entities import Metric, Param, RunTag
 
 from harness.errors import UserError
 from harness.results import Row
-from harness.tracking.address import team_uri, without_credentials, without_password
+from harness.tracking.address import (
+    experiment_prefix,
+    has_runs,
+    team_uri,
+    without_credentials,
+    without_password,
+)
 from harness.tracking.client import Client
 from harness.workspace import Workspace, this_command
 
@@ -41,12 +48,17 @@ def _uncollected() -> Iterator[None]:
 @_uncollected()
 def all_results(workspace: Workspace) -> dict[str, list[Row]]:
     """The rows of every benchmark that has any, the one with the latest result first."""
-    client = Client(workspace)
-    names = {found.experiment_id: found.name for found in client.search_experiments()}
+    if not has_runs(workspace):
+        return {}
+    names = (client := Client(workspace)).benchmarks()
     rows: dict[str, list[Row]] = {}
     for run in client.search(list(names), RESULTS):
         rows.setdefault(names[run.info.experiment_id], []).append(_row(run))
     return rows
+
+
+def has_experiment(workspace: Workspace, benchmark: str) -> bool:
+    return has_runs(workspace) and bool(Client(workspace).experiment_of(benchmark))
 
 
 def _row(run: Any) -> Row:
@@ -56,30 +68,38 @@ def _row(run: Any) -> Row:
 
 
 class Tracker:
-    """A benchmark's experiment."""
+    """A benchmark's experiment. It is created, unless the work directory is only being read."""
 
     def __init__(self, workspace: Workspace, benchmark: str, patient_data: bool = False) -> None:
         self.workspace = workspace
         self.may_identify = patient_data or not team_uri()
         """Whether runs may hold ids, file names and images."""
-        artifacts = None if team_uri() else workspace.artifacts.as_uri()
-        # Without this tag, the UI opens on its view for language models.
-        tags = {"mlflow.experimentKind": "custom_model_development"}
-        self.client = Client(workspace)
-        with self.client.alone():
-            found = self.client.get_experiment_by_name(benchmark)
-            if found and found.lifecycle_stage != "active":
+        self.experiment = ""
+        """Its id, or empty if there is none."""
+        if has_runs(workspace) or not workspace.reading:
+            with self.client.alone():
+                self.experiment = self._find_or_create(benchmark)
+
+    @cached_property
+    def client(self) -> Client:
+        return Client(self.workspace)
+
+    def _find_or_create(self, benchmark: str) -> str:
+        artifacts = None if team_uri() else self.workspace.artifacts.as_uri()
+        if found := self.client.experiment_of(benchmark):
+            if found.lifecycle_stage != "active":
                 raise UserError(
-                    f"The MLflow experiment {benchmark} was deleted. Restore it with "
+                    f"The MLflow experiment {found.name} was deleted. Restore it with "
                     "`mlflow experiments restore`, or use another work directory."
                 )
-            if found and artifacts and found.artifact_location != artifacts:
+            if artifacts and found.artifact_location != artifacts:
                 self.client.move_artifacts(found.artifact_location, artifacts)
-            self.experiment: str = (
-                found.experiment_id
-                if found
-                else self.client.create_experiment(benchmark, artifacts, tags)
-            )
+            return str(found.experiment_id)
+        if self.workspace.reading:
+            return ""
+        # Without this tag, the UI opens on its view for language models.
+        tags = {"mlflow.experimentKind": "custom_model_development"}
+        return str(self.client.create_experiment(experiment_prefix() + benchmark, artifacts, tags))
 
     def open(
         self, key: str, name: str, kind: Kind, params: Mapping[str, Any], parent: str = ""
@@ -114,7 +134,7 @@ class Tracker:
         return row.model_copy(update={"predictions": str(path) if path.exists() else None})
 
     def _search(self, query: str) -> Iterator[Any]:
-        return self.client.search([self.experiment], query)
+        return self.client.search([self.experiment], query) if self.experiment else iter(())
 
 
 class Run:

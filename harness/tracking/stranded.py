@@ -8,7 +8,7 @@ from harness.errors import FatalError
 from harness.stores.files import needing_room
 from harness.stores.keys import key_of
 from harness.stores.locks import is_held
-from harness.tracking.address import team_uri, without_credentials
+from harness.tracking.address import has_runs, team_uri, without_credentials
 from harness.tracking.client import Client, TrackingError
 from harness.workspace import Workspace, this_command
 
@@ -37,9 +37,8 @@ def attended(workspace: Workspace) -> Iterator[None]:
 
 def _close_runs(workspace: Workspace, note: Path) -> None:
     query = f"tags.`harness.command` = '{note.stem}' and attributes.status = 'RUNNING'"
-    if team_uri() or workspace.database.exists():  # creating one would hold up an error message
+    if has_runs(workspace):  # creating one would hold up an error message
         with (client := Client(workspace)).alone():
-            experiments = [found.experiment_id for found in client.search_experiments()]
-            for run in list(client.search(experiments, query)):
+            for run in list(client.search(list(client.benchmarks()), query)):
                 client.set_terminated(run.info.run_id, "KILLED")
     note.unlink(missing_ok=True)

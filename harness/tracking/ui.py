@@ -1,54 +1,87 @@
-"""MLflow's own web interface, on loopback only: it has no authentication."""
+"""MLflow's own web interface, on loopback, for the user who started it alone."""
 
+import html
 import os
 import shutil
 import socket
-import subprocess
-import sys
-from typing import NoReturn
+import tempfile
+import threading
+import webbrowser
+from pathlib import Path
 from urllib.parse import urlencode
 
+import uvicorn
+from starlette.types import ASGIApp
+
 from harness.errors import UserError
-from harness.stores.files import atomic
 from harness.terminal import console, say
-from harness.tracking.address import database_uri, on_local_disk, team_uri, without_credentials
+from harness.tracking.access import TokenGuard
+from harness.tracking.address import (
+    database_uri,
+    has_runs,
+    on_local_disk,
+    team_uri,
+    without_credentials,
+)
 from harness.tracking.client import Client
 from harness.workspace import Workspace
 
 HOST = "127.0.0.1"
 
 
-def serve(workspace: Workspace, port: int, experiment: str | None, order: str) -> NoReturn:
-    """Become the MLflow server, until it is interrupted. Runs are shown by the metric `order`."""
-    if (team := team_uri()) and team.startswith("http"):
+def require_servable(workspace: Workspace) -> None:
+    if (team := team_uri()) and team.startswith(("http", "databricks")):
         raise UserError(f"Runs go to {without_credentials(team)}. Open that in a browser.")
+    if not has_runs(workspace):
+        raise UserError(f"{workspace.root} holds no runs. Name a work directory with --workdir.")
+
+
+def serve(workspace: Workspace, port: int, experiment: str, order: str) -> None:
+    """Be the MLflow server, until interrupted. Runs are shown by the metric `order`."""
     try:
-        socket.create_server((HOST, port)).close()
+        listener = socket.create_server((HOST, port))
     except OSError as error:
         raise UserError(f"Can't use port {port}: {error.strerror}. Pass another --port.") from None
-    view = urlencode({"workflowType": "machine_learning", "orderByKey": f"metrics.`{order}`"})
-    page = f"#/experiments/{experiment}/runs?{view}" if experiment else ""
-    address = f"http://{HOST}:{port}/{page}"
-    say(f"MLflow is starting at {address}\nCtrl-C stops it.")
-    if console.is_terminal:
-        subprocess.Popen([sys.executable, "-m", "harness.tracking.browser", address])
-    settings = {  # in the environment, where `ps` doesn't show a password
-        "MLFLOW_BACKEND_STORE_URI": team or _database(workspace, port),
-        "MLFLOW_ENABLE_AI_GATEWAY": "false",
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
-    command = [sys.executable, "-m", "mlflow", "ui", "--host", HOST, "--port", str(port)]
-    command += ["--workers", "1", "--artifacts-destination", str(workspace.artifacts)]
-    command += ["--uvicorn-opts", "--no-access-log"]
-    os.execve(sys.executable, command, os.environ | settings)
+    with listener, tempfile.TemporaryDirectory(prefix="fundus-harness-") as private:
+        app = _mlflow(team_uri() or _database(workspace, Path(private)), workspace.artifacts)
+        guard = TokenGuard(app, cookie=f"harness-ui-{port}")
+        view = urlencode({"workflowType": "machine_learning", "orderByKey": f"metrics.`{order}`"})
+        page = f"#/experiments/{experiment}/runs?{view}" if experiment else ""
+        link = f"http://{HOST}:{port}/?token={guard.token}{page}"
+        say(f"MLflow is at {link}\nKeep that link to yourself. Ctrl-C stops it.")
+        if console.is_terminal:
+            _open_browser(link, Path(private))
+        config = uvicorn.Config(guard, lifespan="off", access_log=False, log_level="warning")
+        uvicorn.Server(config).run([listener])
 
 
-def _database(workspace: Workspace, port: int) -> str:
+def _mlflow(store: str, artifacts: Path) -> ASGIApp:
+    """The application that `mlflow ui` runs. That command would give it an unguarded port."""
+    os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    from mlflow.server import constants
+
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = store
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = "mlflow-artifacts:/"
+    os.environ[constants.ARTIFACTS_DESTINATION_ENV_VAR] = str(artifacts)
+    os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
+    from mlflow.server.fastapi_app import app
+
+    return app
+
+
+def _open_browser(link: str, private: Path) -> None:
+    """Anyone can read a browser's command line, so it gets a file that leads to the link."""
+    page = private / "open.html"
+    page.write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(link)}">')
+    os.environ.pop("TERM", None)  # or a text browser would take over the terminal
+    threading.Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()
+
+
+def _database(workspace: Workspace, private: Path) -> str:
     """The server knows only SQLite's locks. Where those can't be trusted, it gets a copy."""
     if on_local_disk(workspace.database):
         return database_uri(workspace.database)
     say("The work directory is not on a local disk, so this shows the runs as they are now.")
-    copy = workspace.cache("ui") / f"{socket.gethostname()}-{port}.db"
-    with Client(workspace).alone(), atomic(copy) as scratch:
-        shutil.copyfile(workspace.database, scratch)
-    return database_uri(copy)
+    with Client(workspace).alone():
+        return database_uri(shutil.copyfile(workspace.database, private / "mlflow.db"))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from harness.errors import UserError, some
 from harness.stores.files import atomic
+from harness.stores.outputs import seal
 from harness.tracking.address import team_uri
 from harness.workspace import Workspace
 
@@ -15,7 +16,7 @@ def model_folder(run: str | Path, workdir: Path) -> Path:
         return Path(run)
     if not re.fullmatch("[0-9a-f]{6,32}", name := str(run)):
         raise UserError(f"{name} is neither a folder nor a run id. `harness leaderboard` has ids.")
-    workspace = Workspace.open(workdir)
+    workspace = Workspace.find(workdir)
     folders = (workspace.run_files(path.name) for path in workspace.artifacts.glob(f"{name}*"))
     found = [folder / "model" for folder in folders if (folder / "model").is_dir()]
     if len(found) > 1:
@@ -27,10 +28,13 @@ def model_folder(run: str | Path, workdir: Path) -> Path:
             f"{workspace.root} has no model of run {name}. Results have models, trials don't: "
             "`harness leaderboard BENCHMARK --json` lists their ids."
         )
+    if not workspace.exists:
+        workspace = Workspace.temporary()
     if not (folder := workspace.cache("models") / name).is_dir():
         from harness.tracking.client import Client
 
         with atomic(folder) as scratch:
             fetched = Client(workspace).download_artifacts(name, "model", str(scratch.parent))
             Path(fetched).rename(scratch)
+        seal(folder)
     return folder
