@@ -30,8 +30,8 @@ def reserved_stdout() -> Iterator[None]:
     """What plugins, their child processes and C libraries print goes to stderr instead."""
     with ExitStack() as stack:
         stream = sys.stdout
-        if stream and stream is sys.__stdout__:
-            stream = stack.enter_context(_diverted(stream))
+        if sys.__stdout__ and stream is sys.__stdout__:
+            stream = stack.enter_context(_diverted(sys.__stdout__))
         _results.stream, _results.printed = stream, False
         stack.callback(setattr, _results, "stream", None)
         stack.enter_context(redirect_stdout(sys.stderr))

@@ -157,8 +157,9 @@ class SavedSplit:
         return list(filter(related, [self._own, *self._others]))
 
     def _has_same_share(self, file: _File) -> bool:
-        shares = file.carved[file.carved["part"] == "validation"].get(SHARE, [])
-        return file.layout == self._own.layout or self._share in set(shares)
+        held = file.carved[file.carved["part"] == "validation"]
+        recorded = SHARE in held and self._share in set(held[SHARE])
+        return recorded or file.layout == self._own.layout
 
 
 def _read(path: Path) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import tempfile
 import threading
 import webbrowser
 from pathlib import Path
+from typing import cast
 from urllib.parse import urlencode
 
 import uvicorn
@@ -67,7 +68,7 @@ def _mlflow(store: str, artifacts: Path) -> ASGIApp:
     os.environ[constants.SERVE_ARTIFACTS_ENV_VAR] = "true"
     from mlflow.server.fastapi_app import app
 
-    return app
+    return cast(ASGIApp, app)
 
 
 def _open_browser(link: str, private: Path) -> None:
