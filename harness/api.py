@@ -14,7 +14,7 @@ from harness.config.options import Options
 from harness.errors import UserError
 from harness.interfaces.component import Fidelity
 from harness.registry import invalid, registry
-from harness.results import Protocol, Report, Scores
+from harness.results import Protocol, Report, Scored
 from harness.running.clock import Clock
 from harness.stores.files import needing_room, writing
 from harness.terminal import say
@@ -23,7 +23,7 @@ from harness.workspace import DEFAULT_WORKDIR, Workspace
 if TYPE_CHECKING:
     from harness.catalogue import Catalogue
     from harness.data.audit import Audit
-    from harness.evaluation.cases import Cases
+    from harness.evaluation.cases import Cases, Source
     from harness.review.compare import Comparison
     from harness.running.inputs import Downloads
     from harness.stores.cleaning import Space
@@ -123,7 +123,7 @@ def audit(benchmark: Where, **options: Unpack[DataOptions]) -> "Audit":
     return found
 
 
-def score(benchmark: Where, predictions: Where, **options: Unpack[DataOptions]) -> Scores:
+def score(benchmark: Where, predictions: Where, **options: Unpack[DataOptions]) -> Scored:
     """Score anyone's predictions for the test part."""
     cases = _cases(benchmark, chosen := _options(options))
     return cases.judge(Workspace.open(chosen.workdir), cases.read(Path(predictions)))
@@ -145,11 +145,13 @@ def transfer(
 
 def leaderboard(benchmark: Where, workdir: Where = DEFAULT_WORKDIR) -> Report:
     """Every finished result, best first within each league."""
+    from harness.review.current import Results
     from harness.review.leaderboard import rank
     from harness.tracking.store import Tracker
 
     name = _benchmark_name(benchmark, workspace := _for_reading(workdir))
-    return rank(name, Tracker(workspace, name).rows())
+    tracker, source = Tracker(workspace, name), _source(benchmark, Options(), workspace)
+    return rank(name, Results(tracker, tracker.rows(), source).rows)
 
 
 def compare(
@@ -168,7 +170,8 @@ def compare(
         name = _benchmark_name(benchmark, workspace)
         results = {name: results.get(name, [])}
     cases = (lambda: _cases(benchmark, chosen)) if benchmark else None
-    return compare([str(name) for name in names], results, workspace, cases)
+    source = _source(benchmark, chosen, workspace) if benchmark else None
+    return compare([str(name) for name in names], results, workspace, source, cases)
 
 
 def report(
@@ -300,6 +303,18 @@ def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
     if not is_file and has_experiment(workspace, str(benchmark)):
         return str(benchmark)
     return load_benchmark(benchmark).name
+
+
+def _source(benchmark: Where, options: Options, workspace: Workspace) -> "Source | None":
+    """The benchmark's data, if the user has named a folder or a file that names one."""
+    from harness.evaluation.corrections import source_of
+
+    if not (options.data or Path(benchmark).suffix.lower() == ".toml"):
+        return None
+    loaded = load_benchmark(benchmark)
+    if not (options.data or (loaded.data and loaded.data.is_dir())):
+        return None
+    return source_of(loaded, options, workspace)
 
 
 def _cases(benchmark: Where, options: Options) -> "Cases":

@@ -2,29 +2,55 @@
 
 from collections import defaultdict
 from statistics import fmean, stdev
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field, computed_field
 
 Figures = dict[str, float | None]
 Protocol = Literal["held-out", "published"]
+SCORING = 2
+"""Raise it when a figure's meaning changes. Stored results are then scored again."""
+
+
+class Jackknife(BaseModel):
+    """What a paired test needs to know about a score."""
+
+    influences: list[float]
+    """Each block of patients' part in its error. All models get the same blocks."""
+    step: float
+    """How far one more wrong image would lower it."""
 
 
 class Scores(BaseModel):
-    """Figures on the test part. All are empty if it was left unscored."""
+    """Figures on the test part. They are empty if it was left unscored."""
 
     test: Figures = {}
     interval: dict[str, tuple[float, float] | None] = {}
+    no_interval: dict[str, str] = {}
+    """Why, for each figure that has a value but no interval."""
     undefined: dict[str, list[str]] = {}
     """For each average, the labels that it leaves out because it is undefined for them."""
     per_label: dict[str, Figures] = {}
     per_source: dict[str, Figures] = {}
-    resampled: list[float | None] = Field([], exclude=True, repr=False)
-    """The score on each bootstrap resample. All models get the same ones, so these pair up."""
+    warnings: list[str] = []
+    """What the reader must know about the model, such as that it is no better than chance."""
+    notes: list[str] = []
+    """What the reader must know about the data."""
+    jackknife: Jackknife | None = Field(None, exclude=True, repr=False)
+    """Like the warnings, it is the validation part's if the test part was left unscored."""
+
+
+class Scored(Scores):
+    """Figures for predictions that were made elsewhere."""
+
+    images: int = 0
+    """How many test images count in them."""
+    unlabelled: list[str] = []
+    """Test images with a blank label, which counts in no figure."""
 
 
 class Difference(BaseModel):
-    """One score less another, on the same test images."""
+    """One score less another, on the same images."""
 
     value: float
     interval: tuple[float, float]
@@ -32,6 +58,16 @@ class Difference(BaseModel):
     """Corrected for the number of comparisons that were made with it."""
     tie: bool
     """Whether chance explains it: `p_value` is 0.05 or more."""
+
+
+class League(NamedTuple):
+    """What rows must have in common to rank together."""
+
+    protocol: Protocol
+    folds: int
+    version: int
+    data: str
+    score: str
 
 
 class Row(Scores):
@@ -65,8 +101,10 @@ class Row(Scores):
     predictions: str | None = None
     changes: list[str] = []
     """How this run departs from the benchmark's recipe: settings and substitutes."""
-    notes: list[str] = []
-    """What the reader must know about the data."""
+    scoring: int = 1
+    """The version of the rules by which its figures were computed."""
+    outdated: str = ""
+    """On a leaderboard: how the data has changed since."""
     from_leader: Difference | None = None
     """On a leaderboard: its score less the leader's."""
 
@@ -76,15 +114,9 @@ class Row(Scores):
         return self.name + f", seed {self.seed}" * bool(self.seed) + fold
 
     @property
-    def league(self) -> tuple[str, int, int, str, str]:
-        """Rows are compared only if this agrees."""
-        return (
-            self.protocol,
-            self.fold[1] if self.fold else 0,
-            self.version,
-            self.fingerprint,
-            self.score,
-        )
+    def league(self) -> League:
+        folds = self.fold[1] if self.fold else 0
+        return League(self.protocol, folds, self.version, self.fingerprint, self.score)
 
 
 class Spread(BaseModel):

@@ -50,8 +50,9 @@ def mounting():
     return prefix
 
 
-def unpack_stored(number, folder):
-    with tarfile.open(Path(__file__).parent / "stored" / f"format-{number}.tar.xz") as archive:
+def unpack_stored(which, folder):
+    name = which if isinstance(which, str) else f"format-{which}"
+    with tarfile.open(Path(__file__).parent / "stored" / f"{name}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)
     return folder

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
 
 from harness.errors import UserError
 from harness.evaluation.outcomes import Outcomes
+from harness.evaluation.plots import plots
 from harness.evaluation.scoring import Scorer, resamples
 from harness.interfaces.task import Task
 from harness_plugins.metrics import Confusion, Grading, ModelScore, Ranking, RfmidChallenge
@@ -73,9 +75,45 @@ def test_grading_figures_agree_with_scikit_learn(seed):
     )
 
 
+def test_with_two_classes_every_figure_is_the_positive_ones():
+    rng = np.random.default_rng(0)
+    ill = rng.random(200) < 0.25
+    said = 0.25 * ill + 0.6 * rng.random(200)
+    scorer = Scorer(Task("multi-class", ("healthy", "ill")), (Confusion(), Ranking()), "macro_auc")
+    y, p, yes = np.eye(2)[ill.astype(int)], np.c_[1 - said, said], said > 0.5
+    expected = {
+        "sensitivity": sk.recall_score(ill, yes),
+        "specificity": sk.recall_score(~ill, ~yes),
+        "ppv": sk.precision_score(ill, yes),
+        "npv": sk.precision_score(~ill, ~yes),
+        "lr_positive": sk.class_likelihood_ratios(ill, yes)[0],
+        "lr_negative": sk.class_likelihood_ratios(ill, yes)[1],
+        "balanced_accuracy": sk.balanced_accuracy_score(ill, yes),
+        "f1": sk.f1_score(ill, yes),
+        "macro_f1": sk.f1_score(ill, yes),
+        "macro_map": sk.average_precision_score(ill, said),
+    }
+    found = scorer.figures(y, p)
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    never = scorer.figures(y, np.tile([0.9, 0.1], (200, 1)))
+    assert (never["sensitivity"], never["specificity"], never["ppv"]) == (0, 1, None)
+
+    drawn = dict(plots(scorer.outcomes(y, p), ""))
+    seen, predicted = calibration_curve(ill, said, n_bins=10)
+    assert drawn["calibration"].axes[0].lines[1].get_xydata() == pytest.approx(
+        np.c_[predicted, seen]
+    )
+    assert len(drawn["roc"].axes[0].lines) == 1
+
+
+def test_referable_from_must_be_a_grade():
+    with pytest.raises(UserError, match="at most 4"):
+        Scorer(GRADES, (Grading(referable_from=5),), "kappa")
+
+
 def test_a_resample_equals_repeating_its_images():
     y, p = multi_label(0)
-    weights = resamples(np.arange(len(y)) // 3)
+    weights = resamples(np.arange(len(y)) // 3, 10)
     outcomes, rows = (
         Outcomes(DISEASES, y, p, weights),
         np.repeat(range(len(y)), weights[7].astype(int)),
@@ -96,7 +134,7 @@ def test_copies_of_one_eye_do_not_narrow_the_interval():
 
     plain = interval(np.arange(len(y)), np.arange(len(y)))
     assert plain[0] < scorer.score(y, p) < plain[1]
-    assert interval(rows, rows) == pytest.approx(plain)
+    assert interval(rows, rows) == pytest.approx(plain, abs=0.02)
     assert np.ptp(interval(rows, np.arange(len(rows)))) < 0.6 * np.ptp(plain)
 
 

@@ -54,7 +54,7 @@ def clinic(session, demo_folder, tmp_path_factory):
 def test_without_patient_noise_a_difference_is_welchs_test():
     a, b, still = np.array([0.8, 0.82, 0.85]), np.array([0.7, 0.79]), np.zeros(9)
     [found], expected = (
-        differences([(Sample(a, still), Sample(b, still))]),
+        differences([(Sample(a, still, 0), Sample(b, still, 0))]),
         stats.ttest_ind(a, b, equal_var=False),
     )
     assert found.p_value == pytest.approx(expected.pvalue)
@@ -62,9 +62,9 @@ def test_without_patient_noise_a_difference_is_welchs_test():
 
 
 def test_p_values_follow_holm():
-    noise = np.tile([-0.01, 0.01], 50)
-    zero = Sample(np.zeros(1), np.zeros(100))
-    found = differences([(Sample(np.array([z / 100]), noise), zero) for z in (2.0, 3.0, 2.1)])
+    noise = np.tile([-1e-5, 1e-5], 500_000)
+    zero = Sample(np.zeros(1), 0 * noise, 0)
+    found = differences([(Sample(np.array([z / 100]), noise, 0), zero) for z in (2.0, 3.0, 2.1)])
     plain = 2 * stats.norm.sf([2.0, 3.0, 2.1])
     expected = [2 * plain[2], 3 * plain[1], 2 * plain[2]]
     assert [one.p_value for one in found] == pytest.approx(expected, rel=1e-3)
@@ -136,6 +136,10 @@ def test_the_report_is_self_contained_and_names_no_patient(clinic, tmp_path):
 
     html = api.report("clinic", tmp_path / "full.html", patient_data=True, **options).read_text()
     assert "data:image/jpeg" in html and re.search(r"<b>00\d{3}</b>", html)
+    with pytest.raises(UserError, match="at least 6 characters"):
+        api.report(
+            "clinic", tmp_path / "x.html", run=clinic[2]["good"].run_id[0], workdir=clinic[1]
+        )
     with pytest.raises(UserError, match="Did you mean camera"):
         api.report("clinic", tmp_path / "x.html", by=["camra"], workdir=clinic[1])
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import alembic.command
+import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
@@ -12,6 +13,7 @@ from mlflow.store.db.utils import _get_alembic_config
 from conftest import unpack_stored
 from harness import api, workspace
 from harness.errors import UserError
+from harness.review.rescoring import rescored
 from harness.search.journal import Journal
 from harness.stores import manifest
 
@@ -40,6 +42,32 @@ def test_a_stored_work_directory_and_model_open(tmp_path, number):
     options = {"only": ["densenet121"], "data": photos, "settings": settings, "workdir": work}
     assert api.bench("demo", **options).rows[0].fingerprint == row.fingerprint
     assert split.read_text() == before
+
+
+def test_stored_figures_of_two_classes_become_the_positive_ones(tmp_path):
+    work = unpack_stored("two-classes", tmp_path) / "work"
+    then = json.loads((tmp_path / "report.json").read_text())["rows"]
+    assert then[1]["test"]["sensitivity"] == 0.5
+    good, never = rows = api.leaderboard("eyes", work).rows
+    assert [row.run_id for row in rows] == [row["run_id"] for row in then]
+    for figures in never.test, never.validation:
+        assert (figures["sensitivity"], figures["specificity"], figures["ppv"]) == (0, 1, None)
+    assert never.test["macro_auc"] == then[1]["test"]["macro_auc"]
+    assert "predicts healthy for every image" in never.warnings and never.from_leader.value < 0
+    assert good.interval["macro_auc"][0] < 0.9 and "one patient's" in good.notes[-1]
+    assert api.leaderboard("eyes", work).rows == rows
+    logged = MlflowClient(f"sqlite:///{work / 'mlflow.db'}").get_run(never.run_id).data.metrics
+    assert logged["test.sensitivity"] == 0 and np.isnan(logged["test.ppv"])
+    assert (work / "artifacts" / never.run_id / "artifacts/calibration.png").is_file()
+
+    model = work / "artifacts" / never.run_id / "artifacts/model"  # as if it were an export
+    assert rescored(manifest.Manifest.load(model).result, model, None).test == never.test
+
+    moved = pd.read_csv(good.predictions, dtype=str)["id"][0]
+    [file] = tmp_path.glob(f"eyes/*/{Path(moved).stem}.jpg")
+    file.rename(tmp_path / "eyes" / ("ill" if file.parent.name != "ill" else "healthy") / "x.jpg")
+    [outdated] = {row.outdated for row in api.leaderboard(tmp_path / "eyes.toml", work).rows}
+    assert "1 image" in outdated
 
 
 def test_mlflow_finds_the_files_of_a_moved_work_directory(tmp_path):

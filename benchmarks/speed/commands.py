@@ -49,9 +49,10 @@ def leaderboard(benchmark: str, workdir: Path, count: int, scratch: Path) -> Non
     for number in range(count):
         made = tracker.client.create_run(tracker.experiment, tags={"harness.kind": "result"})
         run = Run(tracker, made.info.run_id, is_new=True)
-        noisy = np.round(leader.resampled + rng.normal(0, 0.005, len(leader.resampled)), 5)
+        noisy = np.round(rng.normal(leader.jackknife.influences, 0.0004), 6).tolist()
+        jackknife = leader.jackknife.model_copy(update={"influences": noisy})
         test = leader.test | {leader.score: leader.test[leader.score] + rng.normal(0, 0.01)}
-        changes = {"name": f"copy {number}", "test": test, "resampled": noisy.tolist()}
+        changes = {"name": f"copy {number}", "test": test, "jackknife": jackknife}
         run.log_row(leader.model_copy(update=changes))
         run.close("FINISHED")
     root = tracker.workspace.root

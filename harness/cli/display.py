@@ -1,8 +1,6 @@
 """Results as text for a terminal."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, redirect_stdout
 from itertools import groupby
 from typing import TYPE_CHECKING, TypeVar
 
@@ -14,8 +12,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from harness.errors import some
-from harness.results import Report, Scores
-from harness.review.sheet import Sheet, estimate, figure, number, sheets
+from harness.results import Report, Scored, Scores
+from harness.review.sheet import Sheet, caveats, estimate, figure, number, sheets
 
 if TYPE_CHECKING:
     from harness.catalogue import Catalogue
@@ -30,11 +28,6 @@ if TYPE_CHECKING:
 M = TypeVar("M", bound=BaseModel)
 FEW_POSITIVES = 10
 Lines = Iterator[RenderableType]
-
-
-def stdout_kept_clean() -> AbstractContextManager[object]:
-    """Whatever a plugin or library prints goes to stderr."""
-    return redirect_stdout(sys.stderr)
 
 
 def show(result: M, as_json: bool, render: Callable[[M], Lines]) -> None:
@@ -82,9 +75,16 @@ def comparison(found: "Comparison") -> Lines:
         ]
         for one in found.contenders
     ]
-    yield f"{found.benchmark}, on {f'{found.folds} folds' if found.folds else 'the test part'}"
+    where = f"the {found.part} part"
+    if found.folds:
+        where = "the validation parts of " * (found.part == "validation") + f"{found.folds} folds"
+    yield f"{found.benchmark}, on {where}"
     yield _table(["", "seeds", found.score, "first less this (95%)", "p", "this is"], cells)
+    yield from (Text(f"Note: {note}.") for note in found.notes)
+    if found.part == "validation":
+        yield Text("Epochs and trials were chosen on these images, which flatters those with more.")
     for one in found.contenders:
+        yield from (Text(f"Warning for {one.name}: {warning}.") for warning in one.warnings)
         if one.form:
             yield Text(f"{one.name} was run in several forms. This is the last: {one.form}.")
     if len(cells) > 2:
@@ -132,8 +132,11 @@ def scores(found: Scores) -> Lines:
         for name in found.test
     ]
     yield _table(["", "test (95%)", *sources], cells)
-    for name, labels in found.undefined.items():
-        yield f"{name} is undefined for, and leaves out: {some(labels, 8)}."
+    yield from map(Text, caveats(found))
+    if isinstance(found, Scored):
+        if ids := found.unlabelled:
+            yield Text(f"{len(ids)} test images have a blank label, left out: {some(ids, 20)}.")
+        yield from (Text(f"Note: {note}.") for note in found.notes)
 
 
 def audit(found: "Audit") -> Lines:

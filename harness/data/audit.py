@@ -13,6 +13,7 @@ from harness.data.split import PARTS, link
 from harness.errors import UserError, some
 
 MOST_MISSING = 0.02
+MAY_LEAK = "so a person may be in both training and test, which inflates scores"
 
 
 class Audit(BaseModel):
@@ -37,6 +38,8 @@ class Audit(BaseModel):
     patients_in_two_parts: list[str]
     dropped: list[str]
     """Left out, because a duplicate or the same patient is in a later part."""
+    without_patient: int | None = None
+    """How many images name no patient. None in a record that doesn't say."""
     contact_sheet: str | None = None
 
     def findings(self) -> dict[str, list[str]]:
@@ -62,6 +65,9 @@ class Audit(BaseModel):
         notes = [f"{len(ids)} {what}" for ids, what in counted if ids]
         if self.rare_labels:
             notes.append(f"too rare to be in every part: {some(self.rare_labels)}")
+        if count := self.without_patient:
+            which = "" if count == sum(self.counts.values()) else f" for {count} images"
+            notes.append(f"patients are unknown{which}, {MAY_LEAK}")
         return notes
 
 
@@ -93,6 +99,7 @@ def audit(data: Data) -> Audit:
             name for name, rows in patients(data.examples).items() if len(set(data.parts[rows])) > 1
         ],
         dropped=data.ids[data.dropped].tolist(),
+        without_patient=sum(not example.patient for example in data.examples),
     )
 
 

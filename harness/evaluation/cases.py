@@ -16,7 +16,7 @@ from harness.evaluation.scoring import Scorer
 from harness.interfaces.metric import Metric
 from harness.interfaces.task import Array, Task
 from harness.registry import build
-from harness.results import Scores
+from harness.results import Scored
 from harness.stores.files import atomic
 from harness.stores.keys import key_of
 from harness.workspace import Workspace
@@ -47,6 +47,13 @@ class Case(BaseModel):
         )
 
 
+class Source(BaseModel):
+    """Where a dataset's labels are read from."""
+
+    dataset: dict[str, Any]
+    folder: Path
+
+
 class Cases(BaseModel):
     """Every image that was used. It stays in the work directory, since it names patients' files."""
 
@@ -56,9 +63,10 @@ class Cases(BaseModel):
     score: str
     audit: Audit
     cases: list[Case]
+    source: Source | None = None
 
     @classmethod
-    def of(cls, data: Data, audit: Audit, scorer: Scorer) -> Self:
+    def of(cls, data: Data, audit: Audit, scorer: Scorer, source: Source | None = None) -> Self:
         return cls(
             fingerprint=data.fingerprint,
             task=data.task,
@@ -66,6 +74,7 @@ class Cases(BaseModel):
             score=scorer.primary,
             audit=audit,
             cases=[Case.of(data, row) for row in np.flatnonzero(~data.dropped).tolist()],
+            source=source,
         )
 
     @classmethod
@@ -81,7 +90,10 @@ class Cases(BaseModel):
 
     def _with_paths(self, change: Callable[[Path], Path]) -> Self:
         cases = [case.model_copy(update={"path": change(case.path)}) for case in self.cases]
-        return self.model_copy(update={"cases": cases})
+        source = self.source and self.source.model_copy(
+            update={"folder": change(self.source.folder)}
+        )
+        return self.model_copy(update={"cases": cases, "source": source})
 
     @cached_property
     def key(self) -> str:
@@ -112,7 +124,7 @@ class Cases(BaseModel):
         probabilities: Array,
         scored: Sequence[Case] = (),
         targets: Array | None = None,
-    ) -> Scores:
+    ) -> Scored:
         """Score predictions for the test part, or for those cases, and count that it was done.
 
         The same predictions count once, however often they are scored.
@@ -120,9 +132,19 @@ class Cases(BaseModel):
         scored = scored or self.part("test")
         (folder := self._tally(workspace)).mkdir(parents=True, exist_ok=True)
         (folder / key_of(probabilities.astype(np.float32).tolist())).touch()
+        return self.figures(probabilities, scored, targets)
+
+    def figures(
+        self, probabilities: Array, scored: Sequence[Case], targets: Array | None = None
+    ) -> Scored:
         groups, sources = np.array([c.group for c in scored]), np.array([c.source for c in scored])
         targets = targets_of(scored) if targets is None else targets
-        return self.scorer.report(targets, probabilities, groups, sources)
+        scores = self.scorer.report(targets, probabilities, groups, sources)
+        return Scored(
+            **dict(scores) | {"notes": self.audit.notes()},
+            images=int(np.isfinite(targets).any(axis=1).sum()),
+            unlabelled=[case.id for case in scored if None in case.targets],
+        )
 
     def scorings(self, workspace: Workspace) -> int:
         return len(list(self._tally(workspace).glob("*")))

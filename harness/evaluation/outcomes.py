@@ -89,7 +89,7 @@ class Outcomes:
     undefined: dict[str, list[str]] = field(default_factory=dict)
     """For each average taken, the labels that it had to leave out."""
     cautious: bool = False
-    """Whether average precision errs on the low side, as an interval's lower end needs it."""
+    """Whether figures err on the low side where labels are rare, for an interval's lower end."""
 
     @cached_property
     def scores(self) -> Array:
@@ -144,6 +144,9 @@ class Outcomes:
         defined = ~np.isnan(values) & wanted
         if left_out := labels[wanted & ~defined[0]].tolist():
             self.undefined[name] = left_out
+        if self.cautious and left_out and defined.any():  # absent labels are rare, and so hard
+            low = np.quantile(values[defined], 0.25, method="lower")
+            return np.asarray(np.where(defined, values, low)[:, wanted].mean(axis=1))
         return share(np.where(defined, values, 0).sum(axis=1), defined.sum(axis=1))
 
     @cached_property

@@ -1,16 +1,20 @@
-"""A benchmark's metrics, with bootstrap intervals."""
+"""A benchmark's metrics, with their intervals."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from harness.errors import UserError, unknown
-from harness.evaluation.outcomes import Outcomes
+from harness.errors import UserError, some, unknown
+from harness.evaluation.intervals import Estimate, estimates
+from harness.evaluation.outcomes import Outcomes, share
 from harness.interfaces.metric import Metric
 from harness.interfaces.task import Array, Task
-from harness.results import Figures, Scores
+from harness.results import Figures, Jackknife, Scores
 
-RESAMPLES = 1000
+MOST_LEFT_OUT = 1 / 3
+"""An average that lacks more labels says too little about all of them to have an interval."""
+MEAN_AUC = ""
+"""The name of a figure that only the check against chance reads."""
 
 
 @dataclass(frozen=True)
@@ -41,15 +45,26 @@ class Scorer:
         return {name: _figure(value[0]) for name, value in values.items()}
 
     def report(self, targets: Array, probabilities: Array, groups: Array, sources: Array) -> Scores:
-        """Every figure, with its 95% interval from resampling whole groups."""
-        outcomes = Outcomes(self.task, targets, probabilities, resamples(groups))
-        values = self._compute(outcomes)
+        """Every figure with its 95% interval. `groups` has a number for each image's patient."""
+        outcomes = self.outcomes(targets, probabilities)
+        found = estimates(lambda one: self._compute(one) | _mean_auc(one), outcomes, groups)
+        warnings = _warnings(outcomes, found.pop(MEAN_AUC))
+        limits = {name: one.limits(name) for one in self.metrics for name in one.compute(outcomes)}
+        figures = {name: _figure(estimate.value[0]) for name, estimate in found.items()}
+        intervals = {name: estimate.interval(limits[name]) for name, estimate in found.items()}
+        reasons = {name: "too few patients decide it" for name in found if not intervals[name]}
+        for name, absent in outcomes.undefined.items():
+            if len(absent) > MOST_LEFT_OUT * len(self.task.labels):
+                reasons[name] = "it is undefined for over a third of the labels"
+        reasons |= {name: "" for name, value in figures.items() if value is None}
         by_label = {"auc": outcomes.auc, "ap": outcomes.average_precision, "f1": outcomes.f1}
         names = np.unique(sources).tolist()
         return Scores(
-            test={name: _figure(value[0]) for name, value in values.items()},
-            interval={name: _interval(value) for name, value in values.items()},
-            resampled=[_figure(value.round(5)) for value in values[self.primary][1:]],
+            test=figures,
+            interval={name: None if name in reasons else intervals[name] for name in found},
+            no_interval={name: why for name, why in reasons.items() if why},
+            warnings=warnings,
+            jackknife=_jackknife(found[self.primary]),
             undefined=outcomes.undefined,
             per_label={
                 label: {name: _figure(value[0, column]) for name, value in by_label.items()}
@@ -68,7 +83,7 @@ class Scorer:
         return {k: v for metric in self.metrics for k, v in metric.compute(outcomes).items()}
 
 
-def resamples(groups: Array, times: int = RESAMPLES) -> Array:
+def resamples(groups: Array, times: int) -> Array:
     """Image weights: the plain sample, then the resamples. Every model gets the same ones."""
     distinct, member_of = np.unique(groups, return_inverse=True)
     count = len(distinct)
@@ -80,9 +95,24 @@ def _figure(value: float) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def _interval(values: Array) -> tuple[float, float] | None:
-    defined = values[1:][np.isfinite(values[1:])]
-    if not np.isfinite(values[0]) or not len(defined):
+def _jackknife(score: Estimate) -> Jackknife | None:
+    if len(score.left_out) < 2 or not np.isfinite(score.influences).all():
         return None
-    low, high = np.percentile(defined, [2.5, 97.5])
-    return float(low), float(high)
+    rounded = [float(f"{value:.4g}") for value in score.influences]  # they are stored as text
+    return Jackknife(influences=rounded, step=score.step)
+
+
+def _mean_auc(outcomes: Outcomes) -> dict[str, Array]:
+    areas = outcomes.auc[:, 1:] if outcomes.task.binary else outcomes.auc
+    return {MEAN_AUC: share(np.nansum(areas, axis=1), np.isfinite(areas).sum(axis=1))}
+
+
+def _warnings(outcomes: Outcomes, auc: Estimate) -> list[str]:
+    warnings = []
+    if np.isfinite(auc.value[0]) and (auc.interval((0, 1)) or (0, 1))[0] <= 0.5:
+        warnings.append("no better than chance, as far as these images can show")
+    decisions = outcomes.decisions
+    if len(decisions) > 1 and (decisions == decisions[0]).all():
+        said = [label for label, yes in zip(outcomes.task.labels, decisions[0], strict=True) if yes]
+        warnings.append(f"predicts {some(said) or 'no label'} for every image")
+    return warnings

@@ -15,7 +15,8 @@ def ranking(rows: Sequence[Row]) -> Figure:
         colour = "tab:blue" if row.from_leader is None or row.from_leader.tie else "grey"
         if interval := row.interval.get(score):
             axes.hlines(place, *interval, color=colour)
-            axes.plot(row.test[score] or 0, place, "o", color=colour)
+        if (value := row.test[score]) is not None:
+            axes.plot(value, place, "o", color=colour)
     axes.set_yticks(range(len(rows)), [row.label for row in rows])
     axes.set(xlabel=f"Test {score} with its 95% interval. Blue: the leader and its ties.")
     axes.set_ylim(len(rows) - 0.5, -0.5)

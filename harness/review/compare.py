@@ -2,16 +2,24 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Literal, NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
-from harness.errors import UserError, some, unknown
-from harness.evaluation.cases import Cases
+from harness.errors import UserError
+from harness.evaluation.cases import Case, Cases, Source
+from harness.interfaces.task import Array
 from harness.results import Difference, Row, Scores
-from harness.review.statistics import Sample, differences
+from harness.review import lookup
+from harness.review.current import Results
+from harness.review.rescoring import model_files
+from harness.review.statistics import Sample, differences, score_of
+from harness.stores.manifest import Evidence
+from harness.tracking.store import Tracker
 from harness.workspace import Workspace
 
-SHORTEST_ID = 6
+Part = Literal["test", "validation"]
 
 
 class Contender(BaseModel):
@@ -22,6 +30,7 @@ class Contender(BaseModel):
     run_ids: list[str]
     form: str
     """If its name was run in several forms: the last one's fidelity and changes, which count."""
+    warnings: list[str] = []
     difference: Difference | None = None
     """The first contender's score less this one's."""
 
@@ -30,97 +39,161 @@ class Comparison(BaseModel):
     benchmark: str
     score: str
     folds: int
+    part: Part = "test"
     contenders: list[Contender]
+    notes: list[str] = []
+    """What the reader must know about the images and labels that were used."""
+
+
+class _Predicted(NamedTuple):
+    cases: list[Case]
+    probabilities: Array
+
+    def at(self, wanted: Sequence[Case]) -> Array:
+        """Each image's probabilities. It is known by its content, and a copy by its id too."""
+        rows: dict[object, int] = {case.digest: row for row, case in enumerate(self.cases)}
+        rows |= {(case.digest, case.id): row for row, case in enumerate(self.cases)}
+        return self.probabilities[[rows.get((c.digest, c.id), rows[c.digest]) for c in wanted]]
 
 
 def compare(
     names: Sequence[str],
-    results: Mapping[str, Sequence[Row]],
+    stored: Mapping[str, Sequence[Row]],
     workspace: Workspace,
+    source: Source | None,
     cases: Callable[[], Cases] | None,
 ) -> Comparison:
-    """`results` holds each benchmark's rows, newest first. `cases` reads the data, for files."""
+    """`stored` holds each benchmark's rows, newest first. `cases` reads the data, for files."""
     if len(names) < 2:
         raise UserError("Name at least two recipes, runs or prediction files to compare.")
-    files = [name for name in names if Path(name).is_file()]
-    stored = [name for name in names if name not in files]
-    benchmark, rows = _common_league(stored, results, whole_only=bool(files))
-    if files and not (rows or cases):
-        raise UserError("Name the benchmark of these files with --benchmark, and its --data.")
-    found: dict[str, list[list[Scores]]] = {}
-    if files:
-        data = Cases.load(workspace, rows[0].cases) if rows or cases is None else cases()
-        found = {name: [[data.judge(workspace, data.read(Path(name)))]] for name in files}
-    found |= {name: _by_seed(name, _named(name, rows)) for name in stored}
-    score = rows[0].score if rows else data.score
+    files = [name for name in dict.fromkeys(names) if Path(name).is_file()]
+    runs = [name for name in names if name not in files]
+    benchmark = lookup.benchmark_of(runs, stored)
+    rows = [row for row in stored.get(benchmark, []) if not (files and row.fold)]
+    if files and not runs:
+        rows = [row for row in rows if row.protocol == "held-out"]
+    if not rows and runs:
+        raise lookup.unlike(names)
+    if not rows or (source and not runs):
+        if not cases:
+            raise UserError("Name the benchmark of these files with --benchmark, and its --data.")
+        data = cases()
+        judged = {n: [[data.judge(workspace, data.read(Path(n)))]] for n in files}
+        outline = Comparison(benchmark=benchmark, score=data.score, folds=0, contenders=[])
+        outline.notes = data.audit.notes()
+        return _tested(outline, names, judged, {}, {})
+
+    results = Results(Tracker(workspace, benchmark), rows, source)
+    chosen = lookup.comparable(runs, results.rows)
+    forms = {name: _form(own) for name, own in chosen.items()}
+    chosen = {name: [r for r in own if r.method == own[0].method] for name, own in chosen.items()}
+    untested = [name for name, own in chosen.items() if not any(row.test for row in own)]
+    if untested and files:
+        raise UserError(
+            f"{untested[0]} has no test score to set beside a file of test predictions."
+        )
+    part: Part = "validation" if untested else "test"
+    seeds = {
+        n: lookup.by_seed(n, [r for r in own if untested or r.test]) for n, own in chosen.items()
+    }
+    used = [row for each in seeds.values() for folds in each for row in folds]
+    newest = max(used or results.rows, key=lambda row: row.logged_at)
+    outline = Comparison(
+        benchmark=benchmark, score=newest.score, folds=newest.league.folds, part=part, contenders=[]
+    )
+    found: Mapping[str, Sequence[Sequence[Scores]]] = seeds
+    if files or not all(_as_stored(row, newest, part) for row in used):
+        found, outline.notes = _scored_again(results, seeds, files, newest, part)
+    outline.notes += newest.notes
+    return _tested(outline, names, found, seeds, forms)
+
+
+def _as_stored(row: Row, newest: Row, part: Part) -> bool:
+    """Whether its stored figures are on the images and labels that this comparison needs."""
+    return row.league == newest.league and not row.outdated and bool(row.test) == (part == "test")
+
+
+def _scored_again(
+    results: Results,
+    seeds: Mapping[str, list[list[Row]]],
+    files: Sequence[str],
+    newest: Row,
+    part: Part,
+) -> tuple[dict[str, list[list[Scores]]], list[str]]:
+    """On the images that all of them were scored on, with today's labels; and notes on that."""
+    found: dict[str, list[list[Scores]]] = {n: [[] for _ in each] for n, each in seeds.items()}
+    workspace, shared, every = results.tracker.workspace, 0, 0
+    for fold in range(newest.league.folds or 1):
+        rows = [folds[fold] for each in seeds.values() for folds in each]
+        predicted = {row.run_id: _predicted(results, row, part) for row in rows}
+        latest = max(rows or [newest], key=lambda row: row.logged_at)
+        Cases.load(workspace, latest.cases)  # says so if it is missing
+        data = results.corrections.now(latest.cases)
+        digests = [{case.digest for case in one.cases} for one in predicted.values()]
+        images = [case for case in data.part(part) if all(case.digest in own for own in digests)]
+        tasks = {results.corrections.records[row.cases].task for row in rows}
+        if not images or len(tasks) > 1:
+            raise lookup.unlike([*seeds, *files])
+        shared += len(images)
+        every += len(images) + len(set().union(*digests) - {case.digest for case in images})
+        for name, each in seeds.items():
+            for own, folds in zip(found[name], each, strict=True):
+                own.append(data.figures(predicted[folds[fold].run_id].at(images), images))
+        for name in files:
+            whole = _Predicted(data.part(part), data.read(Path(name)))
+            found[name] = [[data.judge(workspace, whole.at(images), images)]]
+    notes = [f"compared on the {shared} {part} images that they share, of {every}"]
+    notes *= shared < every
+    used = [row for each in seeds.values() for folds in each for row in folds] or [newest]
+    if changed := next((row.outdated for row in used if row.outdated), ""):
+        notes.append(f"{changed} since training, and today's labels are used")
+    return found, notes
+
+
+def _predicted(results: Results, row: Row, part: Part) -> _Predicted:
+    record = results.corrections.records.get(row.cases)
+    cases = (record or Cases.load(results.tracker.workspace, row.cases)).part(part)
+    with model_files(results.tracker, row.run_id) as folder:
+        evidence = Evidence.load(folder, part)
+    if not evidence or len(evidence.probabilities) != len(cases):
+        raise UserError(
+            f"{row.label} has no stored prediction for each {part} image. Run it again."
+        )
+    return _Predicted(cases, np.asarray(evidence.probabilities))
+
+
+def _tested(
+    outline: Comparison,
+    names: Sequence[str],
+    found: Mapping[str, Sequence[Sequence[Scores]]],
+    runs: Mapping[str, list[list[Row]]],
+    forms: Mapping[str, str],
+) -> Comparison:
+    score = outline.score
     for name, seeds in found.items():
-        if any(one.test.get(score) is None for folds in seeds for one in folds):
-            raise UserError(f"The {score} of {name} is undefined, so it can't be compared.")
+        for one in (one for folds in seeds for one in folds):
+            if score_of(one, score) is None:
+                raise UserError(f"The {score} of {name} is undefined, so it can't be compared.")
+            if not one.jackknife:
+                why = one.no_interval.get(score, "too few patients decide it")
+                raise UserError(f"The {score} of {name} can't be compared: {why}.")
     first, *others = samples = [Sample.of(found[name], score) for name in names]
     gaps = [None, *differences([(first, other) for other in others])]
-    contenders = [
+    outline.contenders = [
         Contender(
             name=name,
             score=sample.by_seed.mean(),
             seeds=len(sample.by_seed),
-            run_ids=[r.run_id for folds in found[name] for r in folds if isinstance(r, Row)],
-            form=_form(_named(name, rows)),
+            run_ids=[row.run_id for folds in runs.get(name, []) for row in folds],
+            form=forms.get(name, ""),
+            warnings=list({w: 0 for folds in found[name] for one in folds for w in one.warnings}),
             difference=gap,
         )
         for name, sample, gap in zip(names, samples, gaps, strict=True)
     ]
-    folds = rows[0].league[1] if rows else 0
-    return Comparison(benchmark=benchmark, score=score, folds=folds, contenders=contenders)
-
-
-def _named(name: str, rows: Sequence[Row]) -> list[Row]:
-    """A recipe's rows, or a run with the other folds of its cross-validation."""
-    by_id = [row for row in rows if len(name) >= SHORTEST_ID and row.run_id.startswith(name)]
-    runs = {(row.name, row.method, row.seed) for row in by_id}
-    same = [row for row in rows if row.fold and (row.name, row.method, row.seed) in runs]
-    return [row for row in rows if row.name == name] or same or by_id
-
-
-def _common_league(
-    names: Sequence[str], results: Mapping[str, Sequence[Row]], whole_only: bool
-) -> tuple[str, list[Row]]:
-    """The latest league in which all have a test score."""
-    everything = [row for rows in results.values() for row in rows]
-    for name in names:
-        if not (rows := _named(name, everything)):
-            raise unknown("recipe, run or file", name, {row.name for row in everything})
-        if not any(row.test for row in rows):
-            raise UserError(f"{name} has no test score. Run it without --validation-only.")
-    fitting: dict[str, list[Row]] = {}
-    for benchmark, newest_first in results.items():
-        scored = [row for row in newest_first if row.test and not (whole_only and row.fold)]
-        for league in sorted(dict.fromkeys(row.league for row in scored), key=lambda key: key[0]):
-            rows = [row for row in scored if row.league == league]
-            if all(_named(name, rows) for name in names):
-                fitting.setdefault(benchmark, rows)
-    if len(fitting) > 1:
-        raise UserError(f"These could be from {some(list(fitting))}. Choose with --benchmark.")
-    if names and not fitting:
-        raise UserError(
-            f"{some(names)} were not scored on the same images under the same protocol, so their "
-            "difference would mean nothing."
-        )
-    return next(iter(fitting.items()), (next(iter(results), ""), []))
+    return outline
 
 
 def _form(rows: Sequence[Row]) -> str:
     several = len({row.method for row in rows}) > 1
     return ", ".join([rows[0].fidelity, *rows[0].changes]) if several else ""
-
-
-def _by_seed(name: str, rows: Sequence[Row]) -> list[list[Scores]]:
-    """The seeds that have every fold, of the form that was run last."""
-    rows = [row for row in rows if row.method == rows[0].method]
-    count = rows[0].league[1] or 1
-    seeds: dict[int, dict[int, Scores]] = {}
-    for row in rows:
-        seeds.setdefault(row.seed, {}).setdefault(row.fold[0] if row.fold else 0, row)
-    whole = [[folds[k] for k in sorted(folds)] for folds in seeds.values() if len(folds) == count]
-    if not whole:
-        raise UserError(f"{name} has results for only some of its {count} folds.")
-    return whole

@@ -1,5 +1,6 @@
 """Ranking finished results."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -9,8 +10,8 @@ from harness.review.statistics import Sample, differences
 
 def rank(benchmark: str, rows: Sequence[Row]) -> Report:
     """`rows` come newest first. The latest held-out league leads, and each has its best first."""
-    latest = dict.fromkeys(row.league for row in rows)
-    leagues = sorted(latest, key=lambda league: (league[0], bool(league[1])))
+    latest = dict.fromkeys(row.league for row in sorted(rows, key=lambda row: bool(row.outdated)))
+    leagues = sorted(latest, key=lambda league: (league.protocol, bool(league.folds)))
 
     def place(row: Row) -> tuple[object, ...]:
         value = (row.test or row.validation).get(row.score)
@@ -20,8 +21,13 @@ def rank(benchmark: str, rows: Sequence[Row]) -> Report:
     scored = (row for row in ranked if row.test.get(row.score) is not None)
     for _, rivals in groupby(scored, lambda row: (row.league, row.fold)):
         leader, *others = rivals
+        if not leader.jackknife:
+            continue
+        others = [row for row in others if row.jackknife]
         best = Sample.of([[leader]], leader.score)
-        gaps = differences([(Sample.of([[row]], row.score), best) for row in others])
+        pairs = [(Sample.of([[row]], row.score), best) for row in others]
+        # Any of them might have led, so every pair of them counts as compared.
+        gaps = differences(pairs, math.comb(len(others) + 1, 2))
         for row, gap in zip(others, gaps, strict=True):
             row.from_leader = gap
     protocol = ranked[0].protocol if ranked else "held-out"

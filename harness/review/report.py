@@ -20,7 +20,8 @@ from harness.interfaces.task import Array
 from harness.results import Report, Row
 from harness.review import charts
 from harness.review.history import History
-from harness.review.sheet import Sheet, figure, number, sheets
+from harness.review.lookup import SHORTEST_ID, by_id
+from harness.review.sheet import Sheet, caveats, figure, number, sheets
 from harness.tracking.store import Tracker
 
 MOST_RANKED = 40
@@ -33,7 +34,9 @@ THUMBNAIL = 256
 def render(
     board: Report, tracker: Tracker, run: str | None, by: Sequence[str], patient_data: bool
 ) -> str:
-    scored = [row for row in board.rows if row.test and row.run_id.startswith(run or "")]
+    if run and len(run) < SHORTEST_ID:
+        raise UserError(f"Give at least {SHORTEST_ID} characters of the run's id; got {run!r}.")
+    scored = [row for row in (by_id(run, board.rows) if run else board.rows) if row.test]
     if not scored:
         what = f"no run {run}" if run else "no result"
         raise UserError(f"{board.benchmark} has {what} with a test score in this work directory.")
@@ -52,7 +55,7 @@ def render(
             "sheets": sheets(board),
             "ranking": _inline(charts.ranking(rivals[:MOST_RANKED])),
             "scorings": cases.scorings(workspace),
-            "figures": Sheet("", ["", "test (95%)"], [[n, figure(row, n)] for n in row.test], []),
+            "figures": _figures(row),
             "labels": _per_label(row, outcomes),
             "plots": {name: _inline(plot) for name, plot in plots(outcomes, "")},
             "groups": [_by_column(cases, probabilities, column) for column in columns],
@@ -75,6 +78,11 @@ def _inline(picture: Figure | Image.Image) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
+def _figures(row: Row) -> Sheet:
+    notes = [f"Outdated: {row.outdated} since it was run."] * bool(row.outdated) + caveats(row)
+    return Sheet("", ["", "test (95%)"], [[name, figure(row, name)] for name in row.test], notes)
+
+
 def _per_label(row: Row, outcomes: Outcomes) -> Sheet:
     cells = [
         [label, *map(number, figures.values()), *(f"{n[0, i]:.0f}" for n in outcomes.counts)]
@@ -92,11 +100,14 @@ def _by_column(cases: Cases, probabilities: Array, column: str) -> Sheet:
         raise unknown("metadata column", column, known)
     values = _grouped(np.array([table.get(column) or "not given" for table in tables]))
     targets, groups, cells = targets_of(test), np.array([case.group for case in test]), []
+    notes = []
     for value in np.unique(values):
         rows = values == value
         scores = cases.scorer.report(targets[rows], probabilities[rows], groups[rows], values[rows])
         cells.append([str(value), str(rows.sum()), figure(scores, cases.score)])
-    return Sheet("", [column, "images", f"{cases.score} (95%)"], cells, [])
+        if why := scores.no_interval.get(cases.score):
+            notes.append(f"No interval for {value}: {why}.")
+    return Sheet("", [column, "images", f"{cases.score} (95%)"], cells, notes)
 
 
 def _grouped(values: Array) -> Array:

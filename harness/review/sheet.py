@@ -3,10 +3,11 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from harness.errors import some
 from harness.evaluation.cells import as_text
 from harness.results import Report, Row, Scores, Spread
 from harness.terminal import duration
@@ -56,6 +57,17 @@ def figure(found: Scores, name: str) -> str:
     return estimate(found.test.get(name), found.interval.get(name))
 
 
+def caveats(found: Scores) -> list[str]:
+    """Sentences for beneath a table of all its figures."""
+    lines = [f"Warning: {warning}." for warning in found.warnings]
+    for why in dict.fromkeys(found.no_interval.values()):
+        names = [name for name, own in found.no_interval.items() if own == why]
+        lines.append(f"No interval for {', '.join(names)}: {why}.")
+    for name, labels in found.undefined.items():
+        lines.append(f"{name} is undefined for, and leaves out: {some(labels, 8)}.")
+    return lines
+
+
 def sheets(report: Report) -> list[Sheet]:
     """For each league its rows, then their means. A fold shows if it is in no mean."""
     found, spreads = [], report.over_seeds
@@ -64,45 +76,52 @@ def sheets(report: Report) -> list[Sheet]:
         rows = {row.run_id or row.label: row for row in group}
         if shown := [row for row in rows.values() if not (row.fold and row.run_id in averaged)]:
             found.append(_league(report.benchmark, shown))
-        if own := [(s, rows[s.run_ids[0]]) for s in spreads if s.run_ids[0] in rows]:
+        if own := [(s, [rows[id] for id in s.run_ids]) for s in spreads if s.run_ids[0] in rows]:
             found.append(_means(report.benchmark, own))
     return found
 
 
-def _means(benchmark: str, spreads: Sequence[tuple[Spread, Row]]) -> Sheet:
-    score = spreads[0][1].score
+def _means(benchmark: str, spreads: Sequence[tuple[Spread, list[Row]]]) -> Sheet:
+    score = spreads[0][0].score
     ordered = sorted(spreads, key=lambda pair: (pair[0].part, -pair[0].mean.get(score, 0)))
+    footnotes: dict[str, str] = {}
     cells = [
         [
-            spread.name + f" ({', '.join(row.changes)})" * bool(row.changes),
-            row.fidelity,
+            spread.name
+            + f" ({', '.join(rows[0].changes)})" * bool(rows[0].changes)
+            + _marks([], dict.fromkeys(w for row in rows for w in row.warnings), footnotes),
+            rows[0].fidelity,
             str(len(spread.seeds)),
             str(spread.folds or ""),
             "folds" if spread.folds and spread.part == "test" else spread.part,
             number(spread.mean.get(score)) + f" ± {spread.std.get(score, 0):.3f}",
         ]
-        for spread, row in ordered
+        for spread, rows in ordered
     ]
     header = [score, "fidel.", "seeds", "folds", "scored on", "mean ± s.d."]
-    title, notes = _about(benchmark, spreads[0][1])
+    title, notes = _about(benchmark, spreads[0][1][0])
+    notes = [f"{mark} in one run or more: {note}" for note, mark in footnotes.items()] + notes
     return Sheet(f"{title}: means", header, cells, notes).trimmed()
 
 
 def _about(benchmark: str, row: Row) -> tuple[str, list[str]]:
     """A league's title and notes."""
     title = f"{benchmark} v{row.version}, {row.protocol} protocol, data {row.fingerprint[:8]}"
-    return title, [INFLATED] * (row.protocol == "published") + [f"Note: {n}." for n in row.notes]
+    notes = [INFLATED] * (row.protocol == "published")
+    notes += [f"Outdated: {row.outdated} since these rows were run."] * bool(row.outdated)
+    return title + ", outdated" * bool(row.outdated), notes + [f"Note: {n}." for n in row.notes]
 
 
 def _league(benchmark: str, rows: Sequence[Row]) -> Sheet:
     first, score = rows[0], rows[0].score
     ranked = any(row.from_leader for row in rows)
-    footnotes: dict[str, int] = {}
+    footnotes: dict[str, str] = {}
     cells = []
     for row in rows:
         notes = [*row.changes, *([f"failed: {row.error}"] if row.error else [])]
         notes += [_beside_published(row)] if row.published and score not in row.published else []
-        marks = "".join(f" [{footnotes.setdefault(note, len(footnotes) + 1)}]" for note in notes)
+        notes += [f"no interval: {why}"] if (why := row.no_interval.get(score)) else []
+        marks = _marks(notes, row.warnings, footnotes)
         validation = number(row.validation.get(score)) if row.validation else row.status
         cells.append(
             [
@@ -117,10 +136,18 @@ def _league(benchmark: str, rows: Sequence[Row]) -> Sheet:
             ]
         )
     header = [score, "valid.", "test (95%)", "vs leader", "paper", "time", "size", "fidel."]
-    notes = [f"[{mark}] {note}" for note, mark in footnotes.items()]
+    notes = [f"{mark} {note}" for note, mark in footnotes.items()]
     notes += ["= marks a tie with the leader: chance can explain the gap."] * ranked
     title, general = _about(benchmark, first)
     return Sheet(title, header, cells, notes + general).trimmed()
+
+
+def _marks(notes: Sequence[str], warnings: Iterable[str], footnotes: dict[str, str]) -> str:
+    """Their footnotes' marks. New ones are added to `footnotes`."""
+    signed = [(note, "") for note in notes] + [(warning, "!") for warning in warnings]
+    return "".join(
+        " " + footnotes.setdefault(text, f"[{len(footnotes) + 1}{sign}]") for text, sign in signed
+    )
 
 
 def _gap(row: Row) -> str:
@@ -178,7 +205,7 @@ def _csv(report: Report) -> str:
     header = [*plain, "fold", "validation", "test", "low", "high", "published", "seconds"]
     header += ["parameters", "difference", "difference_low", "difference_high", "p_value", "tie"]
     writer = csv.writer(out := io.StringIO(), lineterminator="\n")
-    writer.writerow([*header, "changes"])
+    writer.writerow([*header, "changes", "warnings", "outdated", "notes"])
     for row in report.rows:
         score, gap = row.score, row.from_leader
         values = [*(getattr(row, name) for name in plain), row.fold and row.fold[0]]
@@ -186,6 +213,7 @@ def _csv(report: Report) -> str:
         values += [*(row.interval.get(score) or (None, None)), row.published.get(score)]
         values += [row.seconds, row.parameters]
         values += [gap.value, *gap.interval, gap.p_value, gap.tie] if gap else [None] * 5
-        values.append("; ".join(row.changes))
+        values += ["; ".join(row.changes), "; ".join(row.warnings), row.outdated]
+        values.append("; ".join(row.notes))
         writer.writerow(as_text(value) if isinstance(value, str) else value for value in values)
     return out.getvalue()

@@ -7,33 +7,52 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from harness.evaluation.intervals import LEVEL, MOST_BLOCKS
 from harness.interfaces.task import Array
-from harness.results import Difference, Scores
-
-LEVEL = 0.05
+from harness.results import Difference, Row, Scores
 
 
 class Sample(NamedTuple):
-    """A method's score on one set of test images."""
+    """A method's score on one set of images."""
 
     by_seed: Array
-    resampled: Array
-    """The mean over seeds, on each bootstrap resample."""
+    influences: Array
+    """Each block of patients' part in the error of the mean over seeds."""
+    step: float
+    """How far one more wrong image would lower that mean."""
 
     @classmethod
     def of(cls, by_seed: Sequence[Sequence[Scores]], score: str) -> "Sample":
-        """Each seed has one result for each fold, or just one."""
-        values = np.array([[one.test[score] for one in folds] for folds in by_seed], dtype=float)
-        draws = np.array([[one.resampled for one in folds] for folds in by_seed], dtype=float)
-        return cls(values.mean(axis=1), draws.mean(axis=(0, 1)))
+        """Each seed has one result for each fold, or just one. All have their jackknife."""
+        values = [[score_of(one, score) for one in folds] for folds in by_seed]
+        errors = [[one.jackknife for one in folds if one.jackknife] for folds in by_seed]
+        influences = np.zeros((len(errors), len(by_seed[0]), MOST_BLOCKS))
+        for seed, folds in enumerate(errors):
+            for fold, one in enumerate(folds):
+                influences[seed, fold, : len(one.influences)] = one.influences
+        steps = [one.step for folds in errors for one in folds]
+        count = len(by_seed[0])
+        return cls(
+            np.array(values, dtype=float).mean(axis=1),
+            influences.mean(axis=0).ravel() / count,
+            sum(steps) / len(steps) / count,
+        )
 
 
-def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
-    """Each pair's first less its second. P-values are corrected together, by Holm's method."""
-    tests = [_test(*pair) for pair in pairs]
+def score_of(found: Scores, score: str) -> float | None:
+    """On the test part, or on the validation part of a run that left that unscored."""
+    return (found.test or (found.validation if isinstance(found, Row) else {})).get(score)
+
+
+def differences(pairs: Sequence[tuple[Sample, Sample]], family: int = 0) -> list[Difference]:
+    """Each pair's first less its second. P-values are corrected together, by Holm's method.
+
+    `family` is the number of comparisons from which these were picked, if there were more.
+    """
+    tests, family = [_test(*pair) for pair in pairs], family or len(pairs)
     corrected, highest = [1.0] * len(tests), 0.0
     for rank, place in enumerate(np.argsort([p for _, _, p in tests])):
-        highest = corrected[place] = max(highest, min(1.0, (len(tests) - rank) * tests[place][2]))
+        highest = corrected[place] = max(highest, min(1.0, (family - rank) * tests[place][2]))
     return [
         Difference(value=value, interval=(value - reach, value + reach), p_value=p, tie=p >= LEVEL)
         for (value, reach, _), p in zip(tests, corrected, strict=True)
@@ -43,15 +62,22 @@ def differences(pairs: Sequence[tuple[Sample, Sample]]) -> list[Difference]:
 def _test(first: Sample, second: Sample) -> tuple[float, float, float]:
     """The difference, half its 95% interval, and its p-value.
 
-    The paired bootstrap gives the variance due to patients, and each side's seeds add theirs.
-    Welch and Satterthwaite's degrees of freedom allow for how few the seeds are.
+    The paired jackknife gives the variance due to patients, and each side's seeds add theirs.
+    Satterthwaite's degrees of freedom allow for how few the seeds are, and for a variance that
+    comes from a few patients.
     """
     value = float(first.by_seed.mean() - second.by_seed.mean())
-    seeds = [(s.var(ddof=1) / len(s), len(s) - 1) for s in (first[0], second[0]) if len(s) > 1]
-    variance = float(np.nanvar(first.resampled - second.resampled) + sum(v for v, _ in seeds))
+    squares = (first.influences - second.influences) ** 2
+    # Models that agree on these images may still differ on the next.
+    unseen = max(min(first.step, second.step) ** 2 - squares.sum(), 0)
+    doubt = (squares @ squares + unseen**2) / 2
+    variance = float(squares.sum() + unseen)
+    for scores in first.by_seed, second.by_seed:
+        if (count := len(scores)) > 1:
+            variance += (own := float(scores.var(ddof=1)) / count)
+            doubt += own**2 / (count - 1)
     if variance == 0:
         return value, 0.0, float(value == 0)
-    freedom = variance**2 / max(sum(v**2 / count for v, count in seeds), variance**2 / 1e6)
-    error = math.sqrt(variance)
+    freedom, error = variance**2 / doubt, math.sqrt(variance)
     reach = float(stdtrit(freedom, 1 - LEVEL / 2)) * error
     return value, reach, float(2 * stdtr(freedom, -abs(value) / error))

@@ -13,7 +13,7 @@ from harness.errors import FatalError, cause
 from harness.evaluation.cases import Case
 from harness.evaluation.predictions import write_predictions
 from harness.interfaces.ensembler import Ensembler
-from harness.results import Row
+from harness.results import SCORING, Row, Scores
 from harness.review.sheet import number
 from harness.running.session import Session
 from harness.stores.files import PARTIAL, needing_room
@@ -50,7 +50,7 @@ def recording(run: Run) -> Iterator[Run]:
 def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[str]) -> Row:
     """The row with the model's figures on `parts`, and on the test part unless it's kept back."""
     trainer, data = session.trainer, session.data
-    figures: dict[str, Any] = {"run_id": run.id, "logged_at": time.time()}
+    figures: dict[str, Any] = {"run_id": run.id, "logged_at": time.time(), "scoring": SCORING}
     for place, fit in enumerate(model.members):
         run.log_curves(fit.curves, curve_prefix(place, model.ensembler))
     root = trainer.workspace.root
@@ -72,9 +72,14 @@ def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[
                 Evidence(targets, predictions, data.groups[rows]).save(folder / "model", part)
             if part == "test":
                 scored = [Case.of(data, row) for row in rows]
-                figures |= session.cases.judge(trainer.workspace, predictions, scored, targets)
+                scores = session.cases.judge(trainer.workspace, predictions, scored, targets)
+                figures |= {name: getattr(scores, name) for name in Scores.model_fields}
                 kept = trainer.workspace.predictions(run.id)
                 write_predictions(kept, ids, data.task, predictions)
+            elif part == shown:
+                scores = session.cases.figures(predictions, [Case.of(data, row) for row in rows])
+                figures |= {part: scores.test, "warnings": scores.warnings}
+                figures["jackknife"] = scores.jackknife
             else:
                 figures[part] = trainer.scorer.figures(targets, predictions)
             if part == shown:
@@ -82,7 +87,8 @@ def publish(session: Session, run: Run, row: Row, model: Model, parts: Sequence[
 
                 outcomes = trainer.scorer.outcomes(targets, predictions)
                 save_plots(outcomes, f"{row.label}, {part} part", folder)
-        row = model.save(folder / "model", session.benchmark.name, row.model_copy(update=figures))
+        row = row.model_copy(update=figures | {"notes": row.notes})
+        row = model.save(folder / "model", session.benchmark.name, row)
         if may_identify:  # they show a patient's eye
             model.save_pictures(folder)
         run.log_folder(folder)

@@ -15,6 +15,7 @@ from harness.data.corpus import Corpus
 from harness.data.prepare import Data, fold_of
 from harness.errors import UserError
 from harness.evaluation.cases import Cases
+from harness.evaluation.corrections import source_of
 from harness.interfaces.component import Fidelity
 from harness.results import Row
 from harness.running.clock import Clock
@@ -77,7 +78,8 @@ class Session:
         for note in notes:
             say(f"Note: {note}.")
         tracker = Tracker(workspace, benchmark.name, options.patient_data)
-        cases = Cases.of(data, found, trainer.scorer).saved(workspace)
+        source = source_of(benchmark, options, workspace)
+        cases = Cases.of(data, found, trainer.scorer, source).saved(workspace)
         return cls(
             benchmark,
             options,
@@ -100,7 +102,8 @@ class Session:
             data = fold_of(self.data, number, count, self.benchmark.split)
             require_usable(data, self.cases.audit, skip_missing=True)
             trainer = replace(self.trainer, corpus=_corpus(data, self.benchmark, self.options))
-            cases = Cases.of(data, self.cases.audit, trainer.scorer).saved(trainer.workspace)
+            cases = Cases.of(data, self.cases.audit, trainer.scorer, self.cases.source)
+            cases.saved(trainer.workspace)
             fold = number, count
             sessions.append(replace(self, data=data, trainer=trainer, cases=cases, fold=fold))
         return sessions

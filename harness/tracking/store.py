@@ -166,12 +166,25 @@ class Run:
 
     def log_row(self, row: Row) -> None:
         record = row.model_dump(mode="json", exclude={"predictions"})
-        text = json.dumps(record | {"resampled": row.resampled}, separators=(",", ":"))
+        record["jackknife"] = row.jackknife and row.jackknife.model_dump()
+        text = json.dumps(record, separators=(",", ":"))
+        figures = {"seconds": row.seconds} | {
+            f"{part}.{name}": value
+            for part in ("train", "validation", "test")
+            for name, value in getattr(row, part).items()
+        }
+        self.log(figures)
+        pieces: dict[str, str] = {}
+        if not self._is_new:  # nothing of an earlier form of the row may show through
+            earlier = self.client.get_run(self.id).data
+            pieces = {name: "" for name in earlier.tags if name.startswith("harness.row.")}
+            now, undefined = int(time.time() * 1000), [k for k, v in figures.items() if v is None]
+            blanks = [
+                Metric(name, math.nan, now, 0) for name in undefined if name in earlier.metrics
+            ]
+            self.client.log_batch(self.id, metrics=blanks)
         starts = enumerate(range(0, len(text), TAG_LENGTH))
-        self.tag({f"harness.row.{i:03}": text[at : at + TAG_LENGTH] for i, at in starts})
-        self.log({"seconds": row.seconds})
-        for part in ("train", "validation", "test"):
-            self.log(getattr(row, part), f"{part}.")
+        self.tag(pieces | {f"harness.row.{i:03}": text[at : at + TAG_LENGTH] for i, at in starts})
 
     def tag(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(k, v[:TAG_LENGTH]) for k, v in tags.items()])

@@ -9,7 +9,7 @@ from harness.data.split import link
 from harness.errors import UserError, unknown
 from harness.evaluation.cases import Case, Cases, targets_of
 from harness.interfaces.task import Array, Task
-from harness.results import Scores
+from harness.results import Scored
 from harness.using.saved import SavedModel
 from harness.workspace import Workspace
 
@@ -17,10 +17,9 @@ Labels = Mapping[str, Sequence[str]]
 """For a label of the benchmark, the model's labels that mean it."""
 
 
-class Transfer(Scores):
+class Transfer(Scored):
     labels: dict[str, list[str]] = {}
     """The benchmark's labels that were scored, each with the model's labels for it."""
-    images: int = 0
     left_out: list[str] = []
     """Test images that show an eye on which the model was trained or validated."""
 
@@ -39,7 +38,7 @@ def transfer(model: SavedModel, target: Cases, given: Labels, workspace: Workspa
         raise UserError(message)
 
     targets = targets_of(test)
-    probabilities = np.zeros_like(targets)
+    probabilities = np.zeros(targets.shape)
     for column, label in enumerate(target.task.labels):
         if sources := [model.task.labels.index(name) for name in labels.get(label, [])]:
             join = np.sum if model.task.exclusive else np.max
@@ -48,7 +47,7 @@ def transfer(model: SavedModel, target: Cases, given: Labels, workspace: Workspa
             targets[:, column] = np.nan
     scores = target.judge(workspace, probabilities, test, targets)
     left_out = [case.id for case, is_seen in zip(target.part("test"), seen, strict=True) if is_seen]
-    return Transfer(**dict(scores), labels=labels, images=len(test), left_out=left_out)
+    return Transfer(**dict(scores), labels=labels, left_out=left_out)
 
 
 def _mapping(own: Task, target: Task, given: Labels) -> dict[str, list[str]]:

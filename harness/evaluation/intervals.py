@@ -1,0 +1,139 @@
+"""95% intervals for any figure, from the jackknife over patients.
+
+A bootstrap fails where it matters most: it calls ten out of ten certain, and it never varies the
+only positive of a rare label. benchmarks/simulations measures how often these intervals hold.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv, ndtri, stdtrit
+
+from harness.evaluation.outcomes import Outcomes
+from harness.interfaces.task import Array
+
+LEVEL = 0.05
+MOST_BLOCKS = 200
+"""With more patients than this, the jackknife leaves out several at a time."""
+
+
+class Estimate(NamedTuple):
+    """A figure's value, and what becomes of it when the sample changes a little."""
+
+    value: Array
+    cautious: Array
+    """On the low side where labels are rare or absent."""
+    extended: Array
+    """With one more image, for each way in which that can be right or wrong."""
+    left_out: Array
+    """Without each block of patients."""
+
+    @property
+    def influences(self) -> Array:
+        """Each block's part in the error. Their squares add up to the jackknife's variance."""
+        count = len(self.left_out)
+        return np.asarray((self.left_out.mean() - self.left_out) * math.sqrt(1 - 1 / count))
+
+    @property
+    def step(self) -> float:
+        """How far one more wrong image typically lowers it."""
+        falls = self.value - self.extended
+        return float(np.median(falls[falls > 1e-12])) if (falls > 1e-12).any() else 0.0
+
+    def interval(self, limits: tuple[float, float]) -> tuple[float, float] | None:
+        """None if it has no end, or if the figure is undefined without one of the blocks.
+
+        Each end is a quantile of the beta distribution with the mean and variance that the figure
+        has after the one more image that is most against it. For a plain share, that is close to
+        Clopper and Pearson's interval.
+        """
+        scale = _Scale(*limits)
+        scaled = Estimate(*map(scale.to_share, self))
+        [value], [cautious], extended, left_out = scaled
+        if not np.isfinite([value, *left_out]).all():
+            return None
+        student = stdtrit(len(left_out) - 1, LEVEL / 2) / ndtri(LEVEL / 2)
+        variance = float(np.sum(scaled.influences**2) * student**2)
+        ends = []
+        for pick, tail in (np.nanmin, LEVEL / 2), (np.nanmax, 1 - LEVEL / 2):
+            moved = pick([value, *extended])
+            end = scale.quantile(pick([moved, cautious]), variance + (moved - value) ** 2, tail)
+            ends.append(scale.from_share(pick([end, value])))
+        return (ends[0], ends[1]) if math.isfinite(ends[1]) else None
+
+
+def estimates(
+    compute: Callable[[Outcomes], dict[str, Array]], plain: Outcomes, groups: Array
+) -> dict[str, Estimate]:
+    """For each figure that `compute` gives. `groups` has a number for each image's patient."""
+    each = [
+        compute(plain),
+        compute(replace(plain, cautious=True, undefined={})),
+        compute(_extended(plain)),
+        compute(replace(plain, weights=_without_blocks(plain.targets, groups), undefined={})),
+    ]
+    return {name: Estimate(*(values[name] for values in each)) for name in each[0]}
+
+
+def _without_blocks(targets: Array, groups: Array) -> Array:
+    """Image weights [blocks, images]. Every model gets the same ones, so their values pair up."""
+    labelled, blocks = ~np.isnan(targets).all(axis=1), np.zeros(len(groups), dtype=int)
+    blocks[labelled] = np.unique(groups[labelled], return_inverse=True)[1] % MOST_BLOCKS
+    return np.asarray(blocks != np.arange(blocks.max() + 1)[:, None], dtype=float)
+
+
+def _extended(plain: Outcomes) -> Outcomes:
+    """With imagined images, of which each weighting counts one."""
+    one_hot = np.eye(len(plain.task.labels))
+    # An image of an absent label would bring that label into the averages.
+    present = np.flatnonzero((plain.targets == 1).any(axis=0))
+    if plain.task.binary or not len(present):
+        present = np.arange(len(one_hot))
+    own = one_hot[present]
+    if plain.task.exclusive:
+        rivals = present if len(present) > 1 else np.arange(len(one_hot))
+        farthest = one_hot[[rivals[np.abs(rivals - label).argmax()] for label in present]]
+        pairs = [(own, own), (own, farthest), (farthest, own)]
+    else:
+        yes, no = (np.where(own == 1, target, np.nan) for target in (1, 0))
+        pairs = [(yes, own), (yes, 0 * own), (no, own)]
+    targets, probabilities = map(np.vstack, zip(*pairs, strict=True))
+    return replace(
+        plain,
+        targets=np.vstack([plain.targets, targets]),
+        probabilities=np.vstack([plain.probabilities, probabilities]),
+        weights=np.hstack([plain.weights.repeat(len(targets), axis=0), np.eye(len(targets))]),
+        undefined={},
+    )
+
+
+class _Scale(NamedTuple):
+    """Maps a figure onto 0..1, unless it has no lower limit."""
+
+    low: float
+    high: float
+
+    def to_share(self, values: Array) -> Array:
+        if math.isinf(self.low):
+            return values
+        if math.isinf(self.high):
+            return 1 - 1 / (1 + values - self.low)
+        return (values - self.low) / (self.high - self.low)
+
+    def from_share(self, share: float) -> float:
+        if math.isinf(self.low):
+            return float(min(share, self.high))
+        if math.isinf(self.high):
+            return float(self.low + share / (1 - share)) if share < 1 else math.inf
+        return float(self.low + share * (self.high - self.low))
+
+    def quantile(self, mean: float, variance: float, tail: float) -> float:
+        if math.isinf(self.low) or not variance:
+            return float(mean + ndtri(tail) * math.sqrt(variance))
+        size = mean * (1 - mean) / variance - 1
+        if size <= 0:
+            return float(round(tail))
+        return float(betaincinv(mean * size, (1 - mean) * size, tail))

@@ -1,0 +1,145 @@
+"""Results that an earlier release stored, scored again from their predictions by today's rules."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from harness.data.audit import MAY_LEAK
+from harness.errors import UserError
+from harness.evaluation.cases import Cases
+from harness.evaluation.outcomes import Outcomes
+from harness.evaluation.scoring import Scorer
+from harness.interfaces.metric import Metric
+from harness.interfaces.task import Task
+from harness.registry import build, registry
+from harness.results import SCORING, Figures, Row
+from harness.stores.manifest import Evidence, Manifest
+from harness.tracking.address import team_uri
+from harness.tracking.store import Run, Tracker
+
+NOT_REPEATED = "it is from an earlier release, and its metric is not at hand"
+
+
+def up_to_date(row: Row, tracker: Tracker, record: Cases | None) -> Row:
+    """The row with today's figures. The work directory's own MLflow keeps them."""
+    if row.scoring >= SCORING:
+        return row
+    with model_files(tracker, row.run_id) as folder:
+        new = rescored(row, folder, record)
+        if team_uri() or NOT_REPEATED in new.no_interval.values():
+            return new
+        task, shown = Manifest.load(folder).task, "test" if row.test else "validation"
+        if record and task.binary and (evidence := Evidence.load(folder, shown)):
+            from harness.evaluation.plots import save_plots  # slow to import
+
+            outcomes = record.scorer.outcomes(evidence.targets, evidence.probabilities)
+            save_plots(outcomes, f"{row.label}, {shown} part", folder.parent)
+    Run(tracker, row.run_id, is_new=False).log_row(new)
+    return new
+
+
+@contextmanager
+def model_files(tracker: Tracker, run_id: str) -> Iterator[Path]:
+    """A folder with a result's manifest and predictions, if they can be had."""
+    if not team_uri():
+        yield tracker.workspace.run_files(run_id) / "model"
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in tracker.client.list_artifacts(run_id, "model"):
+            if Path(file.path).stem in ("manifest", "validation", "test"):
+                tracker.client.download_artifacts(run_id, file.path, scratch)
+        yield Path(scratch, "model")
+
+
+def rescored(row: Row, model: Path, record: Cases | None) -> Row:
+    """From the predictions in a saved model's folder, and its data's record if there is one."""
+    if row.scoring >= SCORING:
+        return row
+    unsure = dict.fromkeys(row.test or row.validation, NOT_REPEATED)
+    new = row.model_copy(update={"interval": dict.fromkeys(row.test), "no_interval": unsure})
+    with suppress(UserError):  # its files are gone
+        task = Manifest.load(model).task
+        for part in "validation", "test":
+            if evidence := Evidence.load(model, part):
+                new = _with_part(new, part, task, evidence, record)
+    if record and not _knows_patients(record):
+        new.notes = [*row.notes, f"no two images are known to be one patient's, {MAY_LEAK}"]
+    return new
+
+
+def _with_part(row: Row, part: str, task: Task, evidence: Evidence, record: Cases | None) -> Row:
+    stored: Figures = getattr(row, part)
+    if not (found := list(_metrics(stored, task, evidence, record))):
+        return row
+    metrics, names = tuple(m for m, _ in found), [name for _, own in found for name in own]
+    score = row.score if row.score in names else "accuracy" if "accuracy" in names else names[0]
+    sources = np.array([case.source for case in record.part(part)] if record else [])
+    if len(sources) != len(evidence.groups):
+        sources = np.zeros(len(evidence.groups))
+    scores = Scorer(task, metrics, score).report(*evidence, sources)
+    changed = {k: v for k, v in scores.test.items() if k not in stored or not _same(v, stored[k])}
+
+    def without_changed(figures: Figures) -> Figures:
+        return figures | dict.fromkeys(figures.keys() & changed.keys() if task.binary else ())
+
+    unsure = {name: NOT_REPEATED for name in stored if name not in names}
+    update: dict[str, object] = {
+        part: stored | changed,
+        "scoring": SCORING,
+        "train": without_changed(row.train),  # those predictions are not in the folder
+        "warnings": scores.warnings,
+        "jackknife": scores.jackknife if score == row.score else None,
+        "no_interval": unsure,
+    }
+    if part == "test":
+        update["no_interval"] = scores.no_interval | unsure
+        update["interval"] = row.interval | scores.interval
+        update["per_label"] = scores.per_label
+        update["undefined"] = scores.undefined | {
+            name: labels for name, labels in row.undefined.items() if name not in names
+        }
+        update["per_source"] = {
+            name: without_changed(figures) | scores.per_source.get(name, {})
+            for name, figures in row.per_source.items()
+        }
+    return row.model_copy(update=update)
+
+
+def _metrics(
+    stored: Figures, task: Task, evidence: Evidence, record: Cases | None
+) -> Iterator[tuple[Metric, list[str]]]:
+    """Those that gave the stored figures, each with its figures' names."""
+    outcomes = Outcomes(
+        task, evidence.targets, evidence.probabilities, np.ones((1, len(evidence.groups)))
+    )
+    for spec in record.metrics if record else registry().components("metric"):
+        with suppress(UserError):  # it is a plugin's that isn't loaded, or needs parameters
+            if task.kind in (metric := build(Metric, spec)).tasks:
+                values = {name: value[0] for name, value in metric.compute(outcomes).items()}
+                # With no record, a metric's parameters may have been others than its defaults.
+                fits = (
+                    record
+                    or task.exclusive
+                    or all(
+                        _same(value, stored.get(name))
+                        for name, value in values.items()
+                        if value == value
+                    )
+                )
+                if fits and values.keys() & stored.keys():
+                    yield metric, list(values)
+
+
+def _same(first: float | None, second: float | None) -> bool:
+    return first == second if first is None or second is None else math.isclose(first, second)
+
+
+def _knows_patients(record: Cases) -> bool:
+    """Whether some group holds more than duplicates. Such a record doesn't name patients."""
+    eye = {id: same[0] for same in record.audit.duplicates for id in same}
+    eyes = {eye.get(case.id, case.id) for case in record.cases}
+    return len(eyes) > len({case.group for case in record.cases})
