@@ -120,7 +120,7 @@ class _Scale(NamedTuple):
         if math.isinf(self.low):
             return values
         if math.isinf(self.high):
-            return 1 - 1 / (1 + values - self.low)
+            return np.asarray(1 - 1 / (1 + values - self.low))
         return (values - self.low) / (self.high - self.low)
 
     def from_share(self, share: float) -> float:
