@@ -4,15 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    ValidationError,
-    model_validator,
-)
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
 
 from harness.errors import UserError, unknown
 from harness.interfaces.augmentation import Augmentation
@@ -20,6 +12,7 @@ from harness.interfaces.backbone import Backbone
 from harness.interfaces.component import Component
 from harness.interfaces.head import Head
 from harness.interfaces.loss import Loss
+from harness.interfaces.parameters import Parameters
 from harness.interfaces.preprocessor import Preprocessor
 from harness.interfaces.sampler import Sampler
 from harness.interfaces.task import Task
@@ -27,6 +20,14 @@ from harness.registry import build, check_task, invalid
 from harness.stores.keys import key_of
 
 AS_SPEC = PlainSerializer(Component.spec)
+FINE_TUNING_ONLY = (
+    "unfreeze",
+    "backbone_learning_rate",
+    "layer_decay",
+    "first_scale",
+    "drop_tokens",
+)
+"""The settings that are about a backbone that trains."""
 
 
 def _by_name(interface: type[Component]) -> PlainValidator:
@@ -37,9 +38,7 @@ def _build(interface: type[Component], spec: object) -> Component:
     return build(interface, spec)
 
 
-class Recipe(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+class Recipe(Parameters):
     preprocess: tuple[Annotated[Preprocessor, _by_name(Preprocessor), AS_SPEC], ...]
     image_size: int = Field(224, ge=32, le=2048)
     sampler: Annotated[Sampler, _by_name(Sampler), AS_SPEC]
@@ -118,6 +117,13 @@ class Recipe(BaseModel):
     @property
     def frozen(self) -> bool:
         return self.unfreeze == 0
+
+    def canonical(self) -> "Recipe":
+        """The same training, with the defaults of the settings that it never reads."""
+        idle = set(FINE_TUNING_ONLY) - {"unfreeze"} if self.frozen else {"views"}
+        if self.schedule != "plateau":
+            idle |= {"plateau_factor", "plateau_patience"}
+        return self.but(**{name: Recipe.model_fields[name].default for name in idle})
 
     @property
     def title(self) -> str:

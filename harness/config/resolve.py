@@ -1,7 +1,7 @@
 """From a benchmark's tables, a fidelity and the user's settings to recipes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from harness.config.benchmark import DEFAULTS, Benchmark, Table, as_table
@@ -28,6 +28,24 @@ class Entry:
     recipes: tuple[Recipe, ...]
     ensembler: Ensembler | None = None
     substituted: tuple[str, ...] = ()
+    stands_for: tuple[str, ...] = ()
+    """At `smoke`, the backbones whose place the tiny ones take."""
+    settings: tuple[str, ...] = ()
+    """Those of the user's that make a difference to it, as KEY=VALUE."""
+
+    @property
+    def changes(self) -> list[str]:
+        return [*dict.fromkeys(self.substituted), *self.settings]
+
+    @property
+    def training(self) -> object:
+        """Equal for entries that give the same weights."""
+        return [recipe.canonical() for recipe in self.recipes], self.ensembler, self.stands_for
+
+    @property
+    def architecture(self) -> object:
+        """What a title and a published figure are about."""
+        return [(r.backbone, r.head) for r in self.recipes], self.ensembler, self.stands_for
 
     @property
     def backbones(self) -> list[Backbone]:
@@ -44,13 +62,43 @@ def resolve_entries(benchmark: Benchmark, options: Options, fidelity: Fidelity) 
         if not any(_matches(name, backbone) for backbone in used):
             raise unknown("backbone to substitute", name, used)
     names = list(dict.fromkeys(options.only or benchmark.recipes))
-    entries = [_entry(benchmark, name, options, fidelity) for name in names]
+    entries = [_named(benchmark, name, options, fidelity) for name in names]
     if _about_ensembler(options.settings) and not any(entry.ensembler for entry in entries):
         # With no ensemble among the rows, the ensembler that was asked for joins them all.
         recipes = benchmark.recipes | {"ensemble": {"members": names}}
         joined = benchmark.model_copy(update={"recipes": recipes})
-        entries.append(_entry(joined, "ensemble", options, fidelity))
+        entries.append(_named(joined, "ensemble", options, fidelity))
     return entries
+
+
+def _named(benchmark: Benchmark, name: str, options: Options, fidelity: Fidelity) -> Entry:
+    """The entry, with a name, title, published figures and changes that are true of it."""
+    entry = _entry(benchmark, name, options, fidelity)
+
+    def same(other: Entry | None) -> bool:
+        return other is not None and other.training == entry.training
+
+    def resolved(name: str, options: Options) -> Entry | None:
+        try:
+            return _entry(benchmark, name, options, fidelity)
+        except UserError:  # it needs a setting, or a plugin that isn't there
+            return None
+
+    if same(written := resolved(name, Options())):
+        return replace(entry, substituted=())
+    for other in benchmark.recipes:
+        if (twin := resolved(other, Options())) and same(twin):
+            return replace(twin, recipes=entry.recipes)
+    for key in list(options.settings):
+        rest = {k: value for k, value in options.settings.items() if k != key}
+        if same(resolved(name, fewer := options.model_copy(update={"settings": rest}))):
+            options = fewer
+    entry = replace(entry, settings=tuple(options.changes))
+    if written and written.architecture == entry.architecture:
+        return entry
+    title = "; ".join(recipe.title for recipe in entry.recipes)
+    title = f"{entry.ensembler.title} of {title}" if entry.ensembler else title
+    return replace(entry, title=title, published={})
 
 
 def _about_ensembler(settings: Table) -> Table:
@@ -71,7 +119,7 @@ def _entry(benchmark: Benchmark, name: str, options: Options, fidelity: Fidelity
         if ensembler.members not in (None, len(members)) or not members:
             wanted = ensembler.members or "some"
             raise UserError(f"The ensemble {name} needs {wanted} members, not {len(members)}.")
-    recipes, substituted = [], []
+    recipes, substituted, stands_for = [], [], set[str]()
     for member in members:
         own = _table(benchmark, member)
         settings = _settings(benchmark.defaults) | _settings(own)
@@ -81,10 +129,13 @@ def _entry(benchmark: Benchmark, name: str, options: Options, fidelity: Fidelity
                 backbones = [new if _matches(old, spec) else spec for spec in backbones]
                 settings["backbone"] = backbones
                 substituted.append(f"{new} in place of {old}")
+        if fidelity == "smoke" and "backbone" not in changes:
+            stands_for |= {_name(spec).partition(".")[0] for spec in backbones}
         lower = [layer.get(fidelity, {}) for layer in (benchmark.defaults, own)]
         recipes.append(resolve(settings, fidelity, lower, changes, member))
     title, published = table.get("title", name), table.get("published", {})
-    return Entry(name, title, published, tuple(recipes), ensembler, tuple(substituted))
+    replaced = tuple(substituted), tuple(sorted(stands_for))
+    return Entry(name, title, published, tuple(recipes), ensembler, *replaced)
 
 
 def resolve(
@@ -125,7 +176,11 @@ def override(recipe: Recipe, settings: Mapping[str, Any], what: str = "the recip
             table[field] = [_changed(backbone, value) for backbone in listed(table[field])]
         else:
             raise UserError(f"{field} has no parameters, so {key} can't be set.")
-    return Recipe.parse(table, what)
+    recipe = Recipe.parse(table, what)
+    for key, most in DEFAULTS["most"].items():
+        if (value := getattr(recipe, key) or 0) > most:
+            raise UserError(f"Bad setting for {what}: {key} can be {most} at most (got {value!r}).")
+    return recipe
 
 
 def _changed(component: object, parameters: Mapping[str, Any]) -> Table:

@@ -3,18 +3,15 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict
-
+from harness.interfaces.parameters import Parameters
 from harness.interfaces.space import Space
 from harness.interfaces.task import TaskKind
 
 Fidelity = Literal["paper", "quick", "smoke"]
 
 
-class Component(BaseModel):
+class Component(Parameters):
     """A named, immutable set of typed parameters with behaviour. Its fields are the parameters."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     kind: ClassVar[str]
     name: ClassVar[str]
