@@ -1,4 +1,4 @@
-"""The predictions file: an `id` column, then one probability column for each label."""
+"""The predictions file: an `id` column, one probability column for each label, then any others."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,13 +9,14 @@ import pandas as pd
 from harness.data.tables import read_table
 from harness.errors import UserError, some
 from harness.evaluation.cells import as_text, from_text
+from harness.evaluation.columns import ID, find_columns, probability_columns
 from harness.interfaces.task import Array, Task
 from harness.stores.files import atomic
 
 
 def predictions_table(ids: Sequence[str], task: Task, probabilities: Array) -> pd.DataFrame:
-    index = pd.Index(list(ids), name="id", dtype=str)
-    return pd.DataFrame(probabilities.astype(np.float64), index, list(task.labels))
+    index = pd.Index(list(ids), name=ID, dtype=str)
+    return pd.DataFrame(probabilities.astype(np.float64), index, probability_columns(task.labels))
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -30,11 +31,9 @@ def write_predictions(path: Path, ids: Sequence[str], task: Task, probabilities:
 
 def read_predictions(path: Path, ids: Sequence[str], task: Task) -> Array:
     """The probabilities for exactly these ids, in their order."""
-    escaped = {as_text(label): label for label in task.labels if as_text(label) != label}
-    ours = escaped and escaped.keys() <= set(read_table(path, ["id"]).columns)
-    table = read_table(path, ["id", *(map(as_text, task.labels) if ours else task.labels)])
-    table = table.rename(columns=escaped if ours else {})
-    given = table["id"].map(from_text)
+    table = read_table(path, [ID, *task.labels], as_written=True)
+    id_place, *places = find_columns(list(table.columns), task.labels, path)
+    given = table.iloc[:, id_place].map(from_text)
     for problem, culprits in (
         ("repeats", given[given.duplicated()].tolist()),
         ("lacks", sorted(set(ids) - set(given))),
@@ -44,7 +43,7 @@ def read_predictions(path: Path, ids: Sequence[str], task: Task) -> Array:
             raise UserError(
                 f"{path} needs one row for each test image, but {problem} {some(culprits)}."
             )
-    cells = table[list(task.labels)]
+    cells = table.iloc[:, places]
     # No probability has a thousands separator, so a comma can only be a decimal mark.
     values = np.vectorize(_number, otypes=[float])(cells.replace(",", ".", regex=True))
     for row, column in np.argwhere(~((values >= 0) & (values <= 1))):

@@ -11,6 +11,7 @@ import pandas as pd
 
 from harness.data.folders import files_under, is_image
 from harness.errors import UserError
+from harness.evaluation.columns import DECISION, IMAGE_PATH, LIKELIEST
 from harness.evaluation.predictions import predictions_table
 from harness.stores.manifest import Evidence
 from harness.terminal import say
@@ -50,11 +51,11 @@ def predict(model: SavedModel, given: Sequence[Path], rule: Rule) -> Predictions
     ids = [path.stem if stems[path.stem] == 1 else path.as_posix() for path in paths]
     table, answers = predictions_table(ids, model.task, probabilities), {}
     if model.task.exclusive:
-        answers["likeliest class"] = np.array(model.task.labels)[probabilities.argmax(axis=1)]
+        answers[LIKELIEST] = np.array(model.task.labels)[probabilities.argmax(axis=1)]
     asked = questions(model.task, probabilities)
     for one in thresholds:
-        answers[f"decision: {one.question}"] = (asked[one.question] >= one.threshold).astype(int)
-    answers["image path"] = np.array([str(path) for path in paths], dtype=object)
+        answers[DECISION + one.question] = (asked[one.question] >= one.threshold).astype(int)
+    answers[IMAGE_PATH] = np.array([str(path) for path in paths], dtype=object)
     table = pd.concat([table, pd.DataFrame(answers, table.index)], axis=1)
     return Predictions(table, thresholds, unreadable)
 

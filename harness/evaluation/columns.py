@@ -1,0 +1,66 @@
+"""The columns of a predictions file. A label may have any name, even another column's."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.data.tables import folded
+from harness.errors import UserError, some, unknown
+from harness.evaluation.cells import as_text
+
+ID, LIKELIEST, IMAGE_PATH = "id", "likeliest class", "image path"
+DECISION, PROBABILITY = "decision: ", "probability: "
+
+
+def probability_columns(labels: Sequence[str]) -> list[str]:
+    """Each label's name, with a prefix if another column could have that name."""
+    others = {ID, LIKELIEST, IMAGE_PATH}
+    others |= {DECISION + label + end for label in labels for end in ("", " or worse")}
+    taken, columns = others | set(labels), []
+    for name in labels:
+        if name in others:
+            while name in taken:
+                name = PROBABILITY + name
+            taken.add(name)
+        columns.append(name)
+    return columns
+
+
+def find_columns(header: Sequence[str], labels: Sequence[str], path: Path) -> list[int]:
+    """The places of the id and of each label. Case and spaces count only where they must."""
+    free = dict(enumerate(header))
+    if (id_place := next((i for i in free if folded(free[i]) == ID), None)) is None:
+        raise unknown(f"column of {path}", ID, header)
+    del free[id_place]
+    ours, found = probability_columns(labels), dict[int, int]()
+    for form in _tidy, folded:
+        for names in [*map(as_text, ours)], [*map(as_text, labels)], labels:
+            wanted, offered = defaultdict(list), defaultdict(list)
+            for label, name in enumerate(names):
+                if label not in found:
+                    wanted[form(name)].append(label)
+            for place, name in free.items():
+                offered[form(name)].append(place)
+            for name in [name for name in wanted if name in offered]:
+                alike, places = wanted[name], offered[name]
+                if ours[alike[0]] != labels[alike[0]]:  # any later one is the other column
+                    places = places[: len(alike)]
+                if len(places) != len(alike) or (form is folded and len(alike) > 1):
+                    raise UserError(
+                        f"{path} needs one column for each label, spelled as that label, but has "
+                        f"{some([repr(header[place]) for place in places])} for "
+                        f"{some([repr(labels[label]) for label in alike])}."
+                    )
+                for label, place in zip(alike, places, strict=True):
+                    found[label] = place
+                    del free[place]
+    for label, name in enumerate(ours):
+        if label not in found:
+            raise unknown(f"column of {path}", name, free.values())
+    return [id_place, *(found[label] for label in range(len(labels)))]
+
+
+def _tidy(name: str) -> str:
+    """As a header reads once a table has been read."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
