@@ -15,6 +15,8 @@ import toys
 from conftest import graded_eyes, probabilities
 from harness import api
 from harness.errors import UserError
+from harness.search.run import Search
+from harness.workers.jobs import Job, perform
 
 TOY_BENCHMARK = """
 dataset = "demo"
@@ -90,6 +92,46 @@ def test_running_again_does_nothing_twice(toy, workdir):
     assert toy("tuned", "both") == first
     assert toys.IMAGES_SEEN == []
     assert len(client(workdir).search_runs(["1"])) == 2
+
+
+def test_one_model_is_logged_once_however_it_is_asked_for(toy, workdir, tmp_path):
+    [first] = toy("frozen").rows
+    for settings in {"epochs": 3}, {"layer_decay": 0.5}, {"dataset.images": 600}:
+        assert toy("frozen", settings=settings).rows == [first]
+    same = {"unfreeze": 0, "head": "attention", "learning_rate": 0.001}
+    assert toy("tuned", settings=same).rows == [first]
+    [unscored] = toy("frozen", validation_only=True).rows
+    assert (unscored.run_id, unscored.test, unscored.predictions) == (first.run_id, {}, None)
+    titled = TOY_BENCHMARK.replace("frozen = {", 'frozen = { title = "Mine",')
+    (tmp_path / "toy.toml").write_text(titled)
+    assert toy("frozen").rows[0].run_id == first.run_id
+    one, other = toy("tuned", "frozen", settings=same | {"head": "linear"}).rows
+    assert one == other and one.run_id != first.run_id
+    assert len(client(workdir).search_runs(["1"])) == 2
+
+
+def test_a_model_that_gets_its_test_score_later_is_ranked_once(toy, workdir, tmp_path):
+    toy("frozen", validation_only=True)
+    [row] = toy("frozen").rows
+    assert row.test and api.leaderboard(tmp_path / "toy.toml", workdir).rows == [row]
+
+
+def test_a_search_that_ends_with_the_same_winner_has_one_result(toy, workdir, monkeypatch):
+    def explore(search, journal, parent, crew):
+        if not journal.trials:
+            job = Job(stage="heads", seed=search.options.seed, recipe=search.candidates.base)
+            trial = journal.ask("heads", lambda _: job, {})
+            *_, trial.last = perform(search.session.trainer, job)
+            journal.tell(trial)
+
+    monkeypatch.setattr(Search, "_explore", explore)
+    [first] = toy("frozen", search=True, trials=1).rows
+    longer = toy("frozen", search=True, trials=2, seeds=2)
+    assert longer.rows[0].run_id == first.run_id
+    assert longer.over_seeds[0].seeds == [0, 1]
+    assert toy("frozen", search=True, trials=1).rows == longer.rows[:1]
+    [pinned] = toy("frozen", search=True, trials=1, settings={"views": 1}).rows
+    assert pinned.run_id == first.run_id
 
 
 def test_a_failed_recipe_is_logged_and_the_rest_go_on(toy, workdir):

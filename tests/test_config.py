@@ -1,11 +1,13 @@
 import pytest
+from pydantic import BaseModel, ValidationError
 
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options, parse_duration, parse_value
 from harness.config.recipe import Recipe
 from harness.config.resolve import resolve_entries
 from harness.errors import UserError
-from harness.registry import registry
+from harness.interfaces.parameters import Parameters
+from harness.registry import KINDS, registry
 
 
 def one(name, fidelity="paper", benchmark="mured", **options):
@@ -61,6 +63,76 @@ def test_a_substitute_shows_only_where_it_is_used():
     assert one("ievit", substitutes=substitutes).substituted == ()
 
 
+@pytest.mark.parametrize(
+    "name, options, title",
+    [
+        ("densenet121", {"settings": {"backbone": "resnet18"}}, "linear on resnet18"),
+        ("densenet121", {"settings": {"head": "attention"}}, "attention on densenet121"),
+        ("densenet121", {"settings": {"weights": "/a/b.pt"}}, "linear on densenet121 (b.pt)"),
+        ("resnet152d", {"substitutes": {"resnet152d": "resnet18"}}, "linear on resnet18"),
+        ("ev1-strong-resnet", {"settings": {"head.a": 0.9}}, "ev1 on densenet201 + resnet152d"),
+    ],
+)
+def test_another_model_has_its_own_title_and_no_published_figure(name, options, title):
+    entry = one(name, **options)
+    assert (entry.name, entry.title, entry.published) == (name, title, {})
+    assert len(entry.changes) == 1
+
+
+def test_another_ensembler_changes_only_the_ensembles_row():
+    benchmark, options = load_benchmark("dr-fusion"), Options(settings={"ensembler": "greedy"})
+    *members, ensemble = resolve_entries(benchmark, options, "paper")
+    assert members == resolve_entries(benchmark, Options(), "paper")[:-1]
+    assert ensemble.title.startswith("greedy of linear on ") and not ensemble.published
+
+
+def test_the_same_model_keeps_its_title_and_lists_only_real_changes():
+    settings = {"epochs": 3, "batch_size": 32, "backbone": "densenet121.ra_in1k", "views": 5}
+    entry, written = one("densenet121", settings=settings), one("densenet121")
+    assert (entry.title, entry.published) == (written.title, written.published)
+    assert entry.changes == ["epochs=3"]
+
+
+@pytest.mark.parametrize("fidelity", ["paper", "smoke"])
+def test_a_change_that_gives_another_of_the_benchmarks_recipes_is_that_recipe(fidelity):
+    settings = {"head": "ctran"}
+    assert one("densenet201", fidelity, settings=settings) == one("ctran-densenet201", fidelity)
+    assert one("densenet121", fidelity, settings=settings).name == "densenet121"
+
+
+def test_no_field_takes_a_bool_for_a_number_or_a_number_for_a_bool():
+    classes = [Recipe, *(cls for kind in KINDS for cls in registry().components(kind).values())]
+    wrong = {int: True, float: True, int | None: True, float | None: True, bool: 1}
+    fields = [
+        (c, n, f) for c in classes for n, f in c.model_fields.items() if f.annotation in wrong
+    ]
+    assert len(fields) > 80
+    for cls, name, field in fields:
+        with pytest.raises(ValidationError) as raised:
+            cls.model_validate({name: wrong[field.annotation]})
+        assert (name,) in [error["loc"] for error in raised.value.errors()]
+
+
+def test_nested_values_are_checked_and_sensible_forms_load():
+    class Inner(BaseModel):
+        size: int
+
+    class Mine(Parameters):
+        rate: float = 0.5
+        sizes: tuple[int, ...] = ()
+        inner: dict[str, Inner] = {}
+
+    assert Mine(rate=1, sizes=[2.0, "3"]) == Mine(rate=1.0, sizes=(2, 3))
+    for bad in {"sizes": [1, True]}, {"inner": {"a": {"size": True}}}:
+        with pytest.raises(ValidationError, match="not true or false"):
+            Mine(**bad)
+
+
+def test_a_stored_recipe_loads_whatever_its_magnitudes():
+    stored = one("densenet121").recipes[0].model_dump(mode="json") | {"learning_rate": 50}
+    assert Recipe.parse(stored).learning_rate == 50
+
+
 def test_borrowed_recipes_come_without_their_published_figures():
     assert one("resnet50", benchmark="dr-fusion").published["accuracy"] == 0.9495
     assert one("resnet50", benchmark="idrid").published == {}
@@ -71,6 +143,13 @@ def test_borrowed_recipes_come_without_their_published_figures():
     [
         ({"settings": {"epoch": 3}}, "Did you mean epochs"),
         ({"settings": {"epochs": 0}}, r"epochs: .* 1 \(got 0\)"),
+        ({"settings": {"epochs": True}}, r"epochs: .* not true or false \(got True\)"),
+        ({"settings": {"head.layers": True}}, "layers: .* not true or false"),
+        ({"settings": {"flip_at_test": 1}}, "true or false, not a number"),
+        ({"settings": {"epochs": 1e9}}, "epochs can be 100000 at most"),
+        ({"settings": {"learning_rate": 1e4}}, "learning_rate can be 10 at most"),
+        ({"settings": {"patience": 10**30}}, "too large"),
+        ({"settings": {"head.width": 10**9}}, "width: .* less than or equal"),
         ({"settings": {"head.layer": 3}}, "Did you mean layers"),
         ({"settings": {"head.width": 30}}, "multiple of heads"),
         ({"settings": {"head": "ev2"}}, "reads 2 backbone"),

@@ -13,20 +13,14 @@ from harness.config.options import Options
 from harness.errors import MissingWeightsError
 from harness.running.clock import Clock
 from harness.search import plan, selection
-from harness.search.director import Director
 from harness.search.gather import find_candidates
 from harness.search.journal import Journal, Trial
-from harness.search.timetable import Timetable
 from harness.training import sizing
 from harness.workers.cluster import guard
 from harness.workers.jobs import Job, Update
 from harness.workers.pool import share_out
 from harness_plugins.backbones import Timm
-
-
-def candidates(trainer, **options):
-    task = trainer.corpus.task
-    return find_candidates(load_benchmark("demo"), Options(**options), "smoke", task, False)
+from playing import candidates, play
 
 
 @pytest.mark.parametrize(
@@ -84,25 +78,6 @@ def test_a_short_budget_gets_smaller_images_that_suit_the_patches(trainer, monke
     assert "ievit" not in [head.title for head in shrunk.heads]
 
 
-def play(trainer, journal, budget, trials=None, state="finished", **options):
-    """Run a director on a pretend clock, against trials that take all the time they may."""
-    clock, found = Clock(), candidates(trainer, **options)
-    costs, images = {b.title: 0.02 for b in found.backbones}, {"train": 1000, "test": 500}
-    made = plan.Plan(budget=budget, backbones=[0, 1], image_size=64, images=images, cost=costs)
-    time = Timetable(made, journal, clock, workers=1, lanes=1, one_head=False, last_fits=True)
-    director = Director(journal, found, time, share_out([{"CPU": 1}], None, 24), trials)
-    while trial := director.next_trial([]):
-        director.equip(trial.job)
-        trial.seconds = trial.job.planned_seconds or trial.job.seconds or 0.3
-        clock.add(trial.seconds)
-        fit = f"fit {trial.number}" if trial.job.recipe else None
-        score = trial.number * 37 % 100 / 100
-        noise = np.random.default_rng(trial.number).normal(score, 0.5, 64).tolist()
-        trial.last = Update(state=state, score=score, fit=fit, resampled=noise)
-        journal.tell(trial)
-    return clock.elapsed
-
-
 def test_the_stages_come_in_order_and_leave_time_to_score_the_test_part(trainer, tmp_path):
     journal = Journal(tmp_path / "journal", 0)
     elapsed = play(trainer, journal, budget=900)
@@ -147,15 +122,19 @@ def test_a_search_goes_on_without_a_backbone_that_it_cannot_get(trainer, monkeyp
 
 
 @pytest.mark.parametrize(
-    "seconds, size, epochs, share, unfreeze",
+    "seconds, pinned, expected",
     [
-        (199_000, 64, 12, 1, 1),
-        (99_000, 48, 12, 1, 1),
-        (4750, 32, 5, 0.9, 1),
-        (1000, 32, 2, 0.94, 0.5),
+        (199_000, {}, (64, 12, 1, 1)),
+        (99_000, {}, (48, 12, 1, 1)),
+        (4750, {}, (32, 5, 0.9, 1)),
+        (1000, {}, (32, 2, 0.94, 0.5)),
+        (4750, {"epoch_share": 1}, (32, 4, 1, 1)),
+        (4750, {"epoch_share": 0.5}, (32, 9, 0.5, 1)),
+        (4750, {"epochs": 4}, (32, 4, 1, 1)),
+        (4750, {"epochs": 8}, (32, 8, 1, 0.5)),
     ],
 )
-def test_a_fine_tuning_fills_its_time(trainer, monkeypatch, seconds, size, epochs, share, unfreeze):
+def test_a_fine_tuning_fills_its_time(trainer, monkeypatch, seconds, pinned, expected):
     class Cost:
         size_step = 8
 
@@ -169,14 +148,10 @@ def test_a_fine_tuning_fills_its_time(trainer, monkeypatch, seconds, size, epoch
             return 0
 
     monkeypatch.setattr(sizing, "TrainingCost", Cost)
-    free = ["epochs", "unfreeze", "image_size"]
-    cut = sizing.affordable(trainer, recipe(epochs=12), seconds, free)
-    assert (cut.image_size, cut.epochs, cut.epoch_share, cut.unfreeze) == (
-        size,
-        epochs,
-        share,
-        unfreeze,
-    )
+    every = ["epochs", "epoch_share", "unfreeze", "image_size"]
+    free = candidates(trainer, settings=pinned).adjustable(every)
+    cut = sizing.affordable(trainer, recipe(**{"epochs": 12} | pinned), seconds, free)
+    assert (cut.image_size, cut.epochs, cut.epoch_share, cut.unfreeze) == expected
 
 
 def test_only_a_clear_lead_displaces_the_favourite():
@@ -209,7 +184,7 @@ def test_parameters_given_with_a_head_are_pinned_and_heads_that_refuse_them_are_
 def test_a_pinned_unfreeze_is_never_lowered(trainer, tmp_path):
     play(trainer, journal := Journal(tmp_path / "journal", 0), 900, settings={"unfreeze": 0.5})
     [tuning] = journal.counted("fine-tuning")
-    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs"])
+    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs", "epoch_share"])
     assert all(trial.job.recipe.frozen for trial in journal.counted("heads"))
 
 

@@ -8,8 +8,9 @@ from harness.config.resolve import Entry
 from harness.errors import FatalError, MissingWeightsError, cause
 from harness.results import Row
 from harness.running.clock import Clock
-from harness.running.publish import curve_prefix, describe, publish, recording, result_key
+from harness.running.publish import curve_prefix, describe, publish, recording
 from harness.running.session import Session
+from harness.running.stored import model_key, result_key, stored_row
 from harness.stores.files import needing_room
 from harness.stores.fits import Curves
 from harness.stores.keys import key_of
@@ -26,27 +27,34 @@ class Work:
     session: Session
     entry: Entry
     row: Row
-    key: str = ""
+    model: str = ""
+    """The key of the model and its data."""
     done: bool = False
 
     @classmethod
     def plan(cls, session: Session, entry: Entry, fidelity: str, seed: int) -> "Work":
-        changes = [*dict.fromkeys(entry.substituted), *session.options.changes]
+        changes = [
+            *entry.changes,
+            *(c for c in session.options.changes if c.startswith("dataset.")),
+        ]
         shown = {"title": entry.title, "published": entry.published, "changes": changes}
         work = cls(session, entry, session.row(entry.name, fidelity, seed, **shown))
+        recipes = [recipe.canonical() for recipe in entry.recipes]
         try:
-            fits = [session.trainer.key(recipe, seed) for recipe in entry.recipes]
+            fits = [session.trainer.key(recipe, seed) for recipe in recipes]
         except MissingWeightsError as error:
             work.fail(cause(error))
             return work
-        work.row.method = key_of([recipe.key() for recipe in entry.recipes], entry.ensembler)
-        work.key = result_key(session, work.row, fits, entry.ensembler)
+        work.row.method = key_of([recipe.key() for recipe in recipes], entry.ensembler)
+        # Recipes that the user's changes have made the same share one result.
+        name = entry.stands_for if entry.changes else entry.name
+        work.model = model_key(session, name, fits, entry.ensembler)
         work.look_up()
         return work
 
     @property
     def lock(self) -> Path:
-        return self.session.trainer.workspace.studies / f"{self.key}.lock"
+        return self.session.trainer.workspace.studies / f"{self.model}.lock"
 
     @property
     def parts(self) -> list[str]:
@@ -54,15 +62,15 @@ class Work:
         return ["validation"] + ["train"] * self.session.benchmark.score_training_part
 
     def look_up(self) -> bool:
-        if stored := self.session.tracker.rows(self.key):
-            self.row, self.done = stored[0], True
+        if stored := stored_row(self.session, self.model):
+            self.row, self.done = stored, True
         return self.done
 
     def open(self) -> Run:
         session, row = self.session, self.row
         params = describe(self.entry.recipes, self.entry.ensembler) | session.provenance
         params |= {"seed": row.seed, "fidelity": row.fidelity, "changes": row.changes or None}
-        run = session.tracker.open(self.key, row.label, "result", params)
+        run = session.tracker.open(result_key(session, self.model), row.label, "result", params)
         row.run_id = run.id
         return run
 

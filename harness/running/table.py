@@ -35,7 +35,9 @@ def run_table(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]
             _check(sessions[0], entry)
         seeds = range(options.seed, options.seed + options.seeds)
         table = [Work.plan(s, e, fidelity, n) for e in entries for s in sessions for n in seeds]
-        if waiting := [work for work in table if not work.done]:
+        # Of rows that are one model, the first is run, and the others then find its result.
+        models = {work.model: work for work in reversed(table) if not work.done}
+        if waiting := [work for work in table if work is models.get(work.model)]:
             news = f"To run: {len(waiting)} of {len(table)}, at {fidelity}, on"
             if options.ray_address or (options.workers or hardware.gpus()) > 1:
                 used = (c for work in waiting for r in work.entry.recipes for c in r.components())

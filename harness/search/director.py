@@ -9,13 +9,13 @@ import optuna
 from harness.config.benchmark import Table
 from harness.config.recipe import Recipe
 from harness.interfaces.space import Choice, Range, Space
-from harness.search.candidates import Candidates
+from harness.search.candidates import Candidates, last_fit
 from harness.search.journal import Journal, Trial
 from harness.search.selection import best_heads, members
 from harness.search.space import choose, labels, opening, suggest, without
 from harness.search.timetable import Timetable
 from harness.stores.keys import key_of, seed_of
-from harness.workers.jobs import Job, Stage
+from harness.workers.jobs import Job, Stage, Update
 from harness.workers.pool import Pool
 
 MOST_HEAD_TRIALS = 150
@@ -23,6 +23,7 @@ TRIALS_PER_FINE_TUNING = 20
 FINE_TUNING_EPOCHS = 8
 FINE_TUNING_EPOCHS_UNTIMED = 4
 ENSEMBLE_TRIALS = 10
+LENGTH = ("epochs", "epoch_share")
 FAILURES_IN_A_ROW = {"heads": 12, "fine-tuning": 2}
 """After so many, a stage is given up."""
 
@@ -55,10 +56,18 @@ class Director:
         job.threads = self.pool.fine_tuning_threads if tuning else self.pool.threads
         self.time.allow(job)
 
-    def _job(self, stage: Stage, recipe: Recipe, *adjustable: str, prunable: bool = False) -> Job:
-        free = [setting for setting in adjustable if setting not in self.candidates.pinned]
-        seed = self.journal.seed
-        return Job(stage=stage, seed=seed, recipe=recipe, adjustable=free, prunable=prunable)
+    def outcome(self, job: Job, update: Update) -> Update:
+        """A trial that ran out of time competes as it is, but not if its epochs were pinned."""
+        if update.state != "cut short" or self.candidates.pinned_epochs is None:
+            return update
+        why = "The pinned epochs don't fit in the time. Give a larger --budget, or fewer epochs."
+        news: Table = {"state": "pruned"} if job.prunable else {"state": "failed", "error": why}
+        return update.model_copy(update=news | {"curves": update.curves[:-1]})
+
+    def _job(self, stage: Stage, start: Recipe, changes: Table, *adjustable: str) -> Job:
+        """Every job that trains is made here, so that pinned settings hold in all of them."""
+        recipe, free = self.candidates.held(start, changes), self.candidates.adjustable(adjustable)
+        return Job(stage=stage, seed=self.journal.seed, recipe=recipe, adjustable=free)
 
     def _hopeless(self, stage: Stage) -> bool:
         ended = [t.last.state for t in self.journal.counted(stage) if t.last.state != "running"]
@@ -76,19 +85,21 @@ class Director:
 
     def _head_trial(self) -> Trial:
         candidates = self.candidates
-        study = f"heads {key_of(labels(candidates.backbones), candidates.base.image_size)}"
+        choices = labels(candidates.backbones), candidates.variants, candidates.base.image_size
+        study = f"heads {key_of(*choices)}"
         count, openings = self.journal.count(study), candidates.openings()
 
         def propose(trial: optuna.Trial) -> Job:
             # Each backbone gets one whole head, whatever ASHA thinks, for the later stages' sake.
-            if count < (1 if candidates.one_recipe else len(candidates.backbones)):
-                return self._job("heads", candidates.propose(trial), "epochs")
-            return self._job("heads", candidates.propose(trial), prunable=True)
+            whole = count < (1 if candidates.one_recipe else len(candidates.backbones))
+            job = self._job("heads", candidates.base, candidates.propose(trial), *LENGTH * whole)
+            job.prunable = not whole
+            return job
 
         return self.journal.ask(study, propose, openings[count] if count < len(openings) else {})
 
     def _most_fine_tunings(self) -> float:
-        if self.candidates.fine_tuning["unfreeze"] == 0:
+        if not self.candidates.fine_tunes:
             return 0
         return math.inf if self.trials is None else self.trials // TRIALS_PER_FINE_TUNING
 
@@ -100,7 +111,8 @@ class Director:
         if not parents or self._hopeless("fine-tuning") or len(done) >= self._most_fine_tunings():
             return False
         # An epoch costs three passes. A fine-tuning far shorter than the first adds little.
-        least = 3 * self.time.passes(parents[0], "train") + 2 * self.time.passes(parents[0], "test")
+        least = 3 * (self.candidates.pinned_epochs or 1) * self.time.passes(parents[0], "train")
+        least += 2 * self.time.passes(parents[0], "test")
         return self.time.for_fine_tuning() > max([least + 5, *(t.seconds / 3 for t in done[:1])])
 
     def _fine_tuning(self) -> Trial:
@@ -109,8 +121,8 @@ class Director:
         parents = [parents[0], *parents[:2]]
         parent = parents[count if count < len(parents) else 0]
         epochs = FINE_TUNING_EPOCHS if self.time.plan.budget else FINE_TUNING_EPOCHS_UNTIMED
-        usual = parent.but(start_from=parent, epochs=epochs, epoch_share=1)
-        usual = usual.but(**self.candidates.fine_tuning)
+        changes = {"start_from": parent, "epochs": epochs, "epoch_share": 1}
+        usual = self.candidates.held(parent, changes | self.candidates.fine_tuning)
         rate = usual.backbone_learning_rate or usual.learning_rate
         space: Space = {
             "backbone_learning_rate": Range(rate / 2, rate * 2, log=True),
@@ -119,10 +131,9 @@ class Director:
         }
 
         def propose(trial: optuna.Trial) -> Job:
-            recipe = usual.but(**suggest(trial, without(space, self.candidates.pinned)))
-            job = self._job(
-                "fine-tuning", recipe, "epochs", "unfreeze", *["image_size"] * (count > 0)
-            )
+            tuned = suggest(trial, without(space, self.candidates.pinned))
+            adjustable = *LENGTH, "unfreeze", *["image_size"] * (count > 0)
+            job = self._job("fine-tuning", usual, tuned, *adjustable)
             job.seed = seed_of(job.seed, count) if count else job.seed  # so that members differ
             return job
 
@@ -163,24 +174,6 @@ class Director:
             return None
         pilot = waiting[0].job.recipe
         assert pilot
-        recipe = pilot.but(
-            start_from=pilot,
-            with_validation=True,
-            epochs=math.ceil(pilot.epochs / 2),
-            epoch_share=1,
-            first_scale=1,
-            learning_rate=pilot.learning_rate / 2,
-            backbone_learning_rate=(pilot.backbone_learning_rate or pilot.learning_rate) / 2,
-            schedule="cosine",
-            patience=None,
-            keep="average" if pilot.keep == "average" else "last",
-        )
-        adjustable = [] if pilot.frozen else ["epochs"]
-        job = Job(
-            stage="last fit",
-            seed=waiting[0].job.seed,
-            recipe=recipe,
-            members=waiting[0].members,
-            adjustable=adjustable,
-        )
+        job = self._job("last fit", pilot, last_fit(pilot), *LENGTH * (not pilot.frozen))
+        job.seed, job.members = waiting[0].job.seed, waiting[0].members
         return self.journal.ask("last fit", lambda _: job, {})

@@ -1,8 +1,10 @@
 """From a benchmark, the user's settings and what is installed, to a search's candidates."""
 
+from collections.abc import Iterator, Mapping
+
 from harness.config.benchmark import DEFAULTS, Benchmark, Table, as_table
 from harness.config.options import Options
-from harness.config.recipe import listed
+from harness.config.recipe import FINE_TUNING_ONLY, Recipe, listed
 from harness.config.resolve import override, resolve, resolve_entries
 from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
@@ -16,20 +18,32 @@ from harness.search.candidates import Candidates
 from harness.search.space import C, Option, without
 
 CHOSEN = ("backbone", "head", "sampler", "ensembler")
-FINE_TUNING_ONLY = (
-    "unfreeze",
-    "backbone_learning_rate",
-    "layer_decay",
-    "first_scale",
-    "drop_tokens",
-)
+"""The kinds of component that a search chooses among."""
+COMPONENTS = (*CHOSEN, "loss", "augmentation", "preprocess")
+
+
+def with_pins(benchmark: Benchmark, options: Options) -> Options:
+    """The options, with the benchmark's `[search] recipe` beneath their settings."""
+    settings: Table = {}
+    for layer in benchmark.search.recipe, options.recipe_settings:
+        for key, value in layer.items():
+            if isinstance(value, Mapping) and "name" not in value:  # as TOML reads `head.layers`
+                settings |= {f"{key}.{parameter}": one for parameter, one in value.items()}
+            else:
+                settings["backbone.weights" if key == "weights" else key] = value
+    if "start_from" in settings:
+        raise UserError("start_from can't hold in a search: each stage starts from the one before.")
+    if settings.get("with_validation") is True:
+        raise UserError("with_validation can't hold in a search: trials are chosen on that part.")
+    return options.model_copy(update={"settings": settings})
 
 
 def find_candidates(
     benchmark: Benchmark, options: Options, fidelity: Fidelity, task: Task, resplit: bool
 ) -> Candidates:
-    section, settings, defaults = benchmark.search, options.recipe_settings, DEFAULTS["search"]
-    plain = section.recipe | {k: v for k, v in settings.items() if k.split(".")[0] not in CHOSEN}
+    options = with_pins(benchmark, options)
+    section, settings, defaults = benchmark.search, options.settings, DEFAULTS["search"]
+    plain = {k: v for k, v in settings.items() if k.split(".")[0] not in CHOSEN}
     start = defaults["heads"] | ({} if options.only else defaults["heads_for"].get(task.kind, {}))
     start |= {k: v for k, v in plain.items() if k not in FINE_TUNING_ONLY}
 
@@ -56,24 +70,62 @@ def find_candidates(
         samplers = [Option(usual[0].component, {})]
 
     fine_tuning = defaults["fine_tuning"] | defaults.get(f"fine_tuning_at_{fidelity}", {})
-    fine_tuning |= {key: value for key, value in plain.items() if key in {*fine_tuning, "epochs"}}
     if base.patience or plain.keys() & {"keep", "schedule"}:  # may read each epoch's validation
-        fine_tuning["validate_every"] = plain.get("validate_every", 1)
-    base.but(**fine_tuning).but(sampler=samplers[0].component).check(task)
+        fine_tuning["validate_every"] = 1
+    tuned = override(base, fine_tuning | plain)
+    tuned.but(sampler=samplers[0].component).check(task)
+    pinned = {key: getattr(tuned, key) for key in plain if key.split(".")[0] not in COMPONENTS}
+    # Head trials see no augmented image unless they have a second view.
+    compared = any(key.split(".")[0] == "augmentation" for key in options.vary)
+    if "views" not in pinned and (compared or _open(base.augmentation, settings).space):
+        base = base.but(views=2)
+    variants = [] if resplit else list(_variants(base, settings, bool(options.only)))
     ensemblers = found(Ensembler, section.ensemblers)
-    if options.vary and "ensembler" not in options.vary:
+    if options.vary and not any(key.split(".")[0] == "ensembler" for key in settings):
         ensemblers = []
     ensemblers.sort(key=lambda o: o.component.name != defaults["first_ensembler"][task.kind])
     return Candidates(
-        base, fine_tuning, backbones, heads, samplers, ensemblers, sorted(plain), bool(options.only)
+        base=base,
+        fine_tuning=fine_tuning,
+        backbones=backbones,
+        heads=heads,
+        samplers=samplers,
+        ensemblers=ensemblers,
+        loss=_open(base.loss, settings),
+        variants=[{}, *variants],
+        pinned=pinned,
+        one_recipe=bool(options.only),
     )
+
+
+def _open(component: C, settings: Table) -> Option[C]:
+    """A component of the recipe, and the part of its space that the settings leave open."""
+    field = "preprocess" if component.kind == "preprocessor" else component.kind
+    specs = map(as_table, listed(settings.get(field, [])))
+    pinned = {key for spec in specs if spec["name"] == component.name for key in spec}
+    pinned |= {key.partition(".")[2] for key in settings if key.startswith(f"{field}.")}
+    return Option(component, without(component.space, pinned))
+
+
+def _variants(base: Recipe, settings: Table, one_recipe: bool) -> Iterator[Table]:
+    """The other forms of each component that stored features depend on, one change at a time."""
+    if base.views > 1:
+        others = _open(base.augmentation, settings).variants()[1:]
+        yield from ({"augmentation": other} for other in others)
+    # Without --only, a backbone's forms are candidates of their own.
+    for field in ["preprocess", "backbone"] if one_recipe else ["preprocess"]:
+        steps = list(getattr(base, field))
+        for place, step in enumerate(steps):
+            for other in _open(step, settings).variants()[1:]:
+                yield {field: [*steps[:place], other, *steps[place + 1 :]]}
 
 
 def find_backbones(
     benchmark: Benchmark, options: Options, fidelity: Fidelity, task: Task | None
 ) -> list[Backbone]:
     """Without a task, those of every task: this is asked before there is any data."""
-    settings = options.recipe_settings
+    options = with_pins(benchmark, options)
+    settings = options.settings
     if options.only:
         entries = resolve_entries(benchmark, options, fidelity)
         if len(options.only) > 1 or entries[0].ensembler:

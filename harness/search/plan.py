@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import BaseModel
 
+from harness.config.benchmark import Table
 from harness.data.split import PARTS
 from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
@@ -49,6 +50,8 @@ class Plan(BaseModel):
     budget: float | None
     backbones: list[int]
     """Places in the list of candidates."""
+    variants: list[int] = [0]
+    """Likewise."""
     image_size: int
     images: dict[str, int]
     """In each part."""
@@ -57,7 +60,8 @@ class Plan(BaseModel):
 
     def apply(self, candidates: Candidates) -> Candidates:
         backbones = [candidates.backbones[place] for place in self.backbones]
-        return candidates.narrowed(backbones, self.image_size)
+        variants = [candidates.variants[place] for place in self.variants]
+        return replace(candidates, variants=variants).narrowed(backbones, self.image_size)
 
 
 def make_plan(
@@ -68,14 +72,15 @@ def make_plan(
     images = {part: len(schedule.part(part)) for part in PARTS}
     plan = Plan(budget=budget, backbones=places, image_size=size, images=images)
     if budget is None:
+        plan.variants = list(range(len(candidates.variants)))
         return plan
 
-    def features_cost(place: int) -> float:
-        feed = _feed(trainer, plan.apply(candidates), candidates.backbones[place])
+    def features_cost(backbone: Backbone, variant: Table) -> float:
+        feed = _feed(trainer, plan.apply(candidates), backbone, variant)
         wanted = [*_needed(feed, candidates, seed), schedule.part("test")]
         missing = feed.stores[0].missing([k for v in wanted for k in feed.renderer.keys(v)])
         try:
-            return missing * inference_cost(candidates.backbones[place], plan.image_size)
+            return missing * inference_cost(backbone, plan.image_size)
         except UserError:
             if plan.image_size == size:
                 raise
@@ -84,16 +89,19 @@ def make_plan(
     def fits(seconds: float, share: float) -> bool:
         return seconds <= min(share * budget, budget - clock.elapsed - FIXED_SECONDS)
 
+    def decode(variant: Table) -> None:
+        renderer = trainer.feed(plan.apply(candidates).base.but(**variant)).renderer
+        for part in PARTS:
+            renderer.prepare(schedule.part(part))
+
     needed = places[: min(head.component.backbones for head in candidates.heads)]
     least = math.inf
     for plan.image_size in _sizes(candidates):
-        seconds = sum(map(features_cost, needed))
+        seconds = sum(features_cost(candidates.backbones[place], {}) for place in needed)
         least = min(least, seconds)
         if fits(seconds, 2 * FEATURES_SHARE):
             # Decoding may cost more than all the backbones, so it is done before more is promised.
-            renderer = trainer.feed(plan.apply(candidates).base).renderer
-            for part in PARTS:
-                renderer.prepare(schedule.part(part))
+            decode({})
             if fits(seconds, 2 * FEATURES_SHARE):
                 break
     else:
@@ -101,18 +109,29 @@ def make_plan(
         raise ShortBudgetError(budget, 1.2 * enough)
     chosen = list(needed)
     one_pass = images["train"] * inference_cost(candidates.backbones[0], plan.image_size)
-    can_tune = fits(seconds + FINE_TUNING_PASSES * one_pass + HEADS_SHARE[1] * budget, 1)
+    tuning = FINE_TUNING_PASSES * (candidates.pinned_epochs or 1) * one_pass
+    can_tune = candidates.fine_tunes and fits(seconds + tuning + HEADS_SHARE[1] * budget, 1)
     for place in places[len(needed) :]:
         share = FEATURES_SHARE * (1 if can_tune else 2) if len(chosen) < 2 else THIRD_BACKBONE_SHARE
-        if fits(seconds + (more := features_cost(place)), share):
+        if fits(seconds + (more := features_cost(candidates.backbones[place], {})), share):
             chosen.append(place)
             seconds += more
         elif math.isfinite(more):
             say(f"No time for {candidates.backbones[place].title}, which takes {duration(more)}.")
     plan.backbones = chosen
-    plan.cost = {
-        b.title: inference_cost(b, plan.image_size) for b in plan.apply(candidates).backbones
-    }
+    backbones = list(plan.apply(candidates).backbones)
+    for place, variant in list(enumerate(candidates.variants))[1:]:
+        own = _backbones(plan.apply(candidates), variant)
+        more = sum(features_cost(backbone, variant) for backbone in own)
+        if fits(seconds + more, FEATURES_SHARE):
+            decode(variant)
+        if fits(seconds + more, FEATURES_SHARE):
+            plan.variants.append(place)
+            backbones += own
+            seconds += more
+        else:
+            say(f"No time for the features of another form of the {' and '.join(variant)}.")
+    plan.cost = {b.title: inference_cost(b, plan.image_size) for b in backbones}
     return plan
 
 
@@ -129,14 +148,20 @@ def _sizes(candidates: Candidates) -> Iterator[int]:
 
 def store_features(trainer: Trainer, candidates: Candidates, seed: int) -> None:
     """Compute what head trials read, so that none of them waits for it."""
-    for backbone in candidates.backbones:
-        feed = _feed(trainer, candidates, backbone)
-        for views in _needed(feed, candidates, seed):
-            feed.prepare(views)
+    for variant in candidates.variants:
+        for backbone in _backbones(candidates, variant):
+            feed = _feed(trainer, candidates, backbone, variant)
+            for views in _needed(feed, candidates, seed):
+                feed.prepare(views)
 
 
-def _feed(trainer: Trainer, candidates: Candidates, backbone: Backbone) -> Feed:
-    return trainer.feed(candidates.base.but(backbone=[backbone] * candidates.base.head.backbones))
+def _backbones(candidates: Candidates, variant: Table) -> list[Backbone]:
+    return list(variant.get("backbone", candidates.backbones))
+
+
+def _feed(trainer: Trainer, candidates: Candidates, backbone: Backbone, variant: Table) -> Feed:
+    base = candidates.base
+    return trainer.feed(base.but(**variant | {"backbone": [backbone] * base.head.backbones}))
 
 
 def _needed(feed: Feed, candidates: Candidates, seed: int) -> Iterator[Views]:

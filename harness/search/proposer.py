@@ -46,7 +46,7 @@ class Proposer:
         trial = self.journal.trials[number]
         if update.recipe:  # the worker has settled its epochs, and a resumed trial keeps them
             trial.job.recipe, trial.job.adjustable = update.recipe, []
-        trial.last = update.model_copy(update={"recipe": None})
+        trial.last = self.director.outcome(trial.job, update).model_copy(update={"recipe": None})
         trial.seconds = self.running[number].elapsed
         self.logbook.log(trial)
         if update.state != "running":
@@ -63,10 +63,10 @@ class Proposer:
         if trial.job.stage == "heads" and not trial.job.prunable:
             self._show_to_asha(trial)
         if trial.last.fit:
-            self._discard_weights(trial)
+            self._discard_weights(trial.job, trial.last.fit)
 
-    def _discard_weights(self, latest: Trial) -> None:
-        stored, job = self.kept | set(latest.members), latest.job
+    def _discard_weights(self, job: Job, latest: str) -> None:
+        stored = self.kept | {latest}
         if job.recipe and job.recipe.start_from:  # with a new seed, it trained that head itself
             stored.add(self.trainer.key(job.recipe.start_from, job.seed))
         self.kept = useful_fits(self.journal)

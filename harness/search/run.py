@@ -9,17 +9,20 @@ import numpy as np
 
 from harness.config.benchmark import Benchmark
 from harness.config.options import Options, parse_duration
+from harness.config.recipe import FINE_TUNING_ONLY
+from harness.config.resolve import resolve_entries
 from harness.errors import UserError
 from harness.interfaces.ensembler import Ensembler
 from harness.registry import build
 from harness.results import Row
 from harness.running.clock import Clock
 from harness.running.inputs import require_inputs
-from harness.running.publish import describe, publish, recording, result_key
+from harness.running.publish import describe, publish, recording
 from harness.running.session import Session, search_fidelity
+from harness.running.stored import chosen_again, model_key, result_key, stored_row
 from harness.search.candidates import Candidates
 from harness.search.director import TRIALS_PER_FINE_TUNING, Director
-from harness.search.gather import FINE_TUNING_ONLY, find_backbones, find_candidates
+from harness.search.gather import find_backbones, find_candidates, with_pins
 from harness.search.journal import Journal
 from harness.search.logbook import Logbook, title
 from harness.search.plan import Plan, ShortBudgetError, make_plan, store_features
@@ -54,6 +57,8 @@ def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[R
     variants = [{key: value} for key, values in options.vary.items() for value in values] or [{}]
     seeds = range(options.seed, options.seed + options.seeds)
     each = [options.model_copy(update={"settings": options.settings | one}) for one in variants]
+    for one in each:
+        _check_acting(benchmark, one)
     fidelity = search_fidelity(benchmark, options)
     needed = [b for one in each for b in find_backbones(benchmark, one, fidelity, None)]
     with clock.paused():
@@ -80,10 +85,22 @@ def _check_varied(options: Options) -> None:
     [key] = options.vary
     if key.partition(".")[0] == "dataset":
         raise UserError(f"--vary compares on one dataset, so it can't vary {key}.")
-    if key in FINE_TUNING_ONLY and (options.trials or 0) < TRIALS_PER_FINE_TUNING:
-        raise UserError(
-            f"{key} acts in fine-tuning, which needs --trials {TRIALS_PER_FINE_TUNING}."
-        )
+
+
+def _check_acting(benchmark: Benchmark, options: Options) -> None:
+    """Refuse a setting for fine-tuning, in a search that can have none."""
+    settings = with_pins(benchmark, options).settings
+    never = settings.get("unfreeze") == 0
+    keys = [key for key in options.settings if key in FINE_TUNING_ONLY]
+    if settings.get("views") == 1:
+        keys += [key for key in options.vary if key.partition(".")[0] == "augmentation"]
+    for key in keys:
+        if not never and (options.trials or math.inf) < TRIALS_PER_FINE_TUNING:
+            raise UserError(
+                f"{key} acts in fine-tuning, which needs --trials {TRIALS_PER_FINE_TUNING}."
+            )
+        if never and key != "unfreeze" and "unfreeze" not in options.vary:
+            raise UserError(f"{key} acts in fine-tuning, which unfreeze=0 rules out.")
 
 
 def _prepare(session: Session, budget: float | None) -> "Search":
@@ -110,15 +127,21 @@ class Search:
         self.limits = [budget or math.inf, options.trials or math.inf]
         self.last_fits = session.benchmark.search.last_fit and not options.vary
         self.last_fits &= session.trainer.corpus.held_out
+        if self.last_fits and not candidates.allows_last_fit:
+            say("There will be no last fit: a pinned setting keeps the validation part apart.")
+            self.last_fits = False
         # An equal number of trials must stay equal, so a varied search is never continued.
         named = session.benchmark.name, self.last_fits, options.vary and options.trials
-        space = key_of(named, candidates.identity(), source_key(__name__))
-        self.identity = key_of(space, session.trainer.key(candidates.base, options.seed))
+        self.space = key_of(named, candidates.identity(), source_key(__name__))
+        self.identity = key_of(self.space, session.trainer.key(candidates.base, options.seed))
         varied = [f"{key}={options.settings[key]}" for key in options.vary]
         name = " ".join([*options.only, *varied] if varied else ["search", *options.only])
         changes = [change for change in options.changes if change not in varied]
+        if options.substitutes:
+            benchmark, at = session.benchmark, search_fidelity(session.benchmark, options)
+            [entry, *_] = resolve_entries(benchmark, with_pins(benchmark, options), at)
+            changes = [*dict.fromkeys(entry.substituted), *changes]
         self.row = session.row(name, fidelity, options.seed, changes=changes)
-        self.row.method = key_of(space, self.limits)
 
     def run(self, journal: Journal) -> Row:
         session, candidates = self.session, self.candidates
@@ -166,14 +189,17 @@ class Search:
 
         say(f"Ray is up: {pool}. Scores are validation {trainer.scorer.primary}.")
         one_head = len(candidates.heads) == 1
+        lanes, epochs = pool.fine_tunings, candidates.pinned_epochs
         time = Timetable(
-            plan, journal, clock, pool.workers, pool.fine_tunings, one_head, self.last_fits
+            plan, journal, clock, pool.workers, lanes, one_head, self.last_fits, epochs
         )
         director = Director(journal, candidates, time, pool, self.options.trials)
         queue = Proposer(director, Logbook(session, journal, parent), trainer)
         least = 1 if journal.found("heads") else FIRST_TRIAL_SECONDS
         seconds = self.budget and max(least, self.budget * (1 + GRACE) - clock.elapsed)
         crew.run(queue, scheduler=queue.asha, seconds=seconds)
+        if epochs and seconds and candidates.fine_tunes and not journal.counted("fine-tuning"):
+            say(f"The limit left no room for a fine-tuning of {candidates.base.epochs} epochs.")
 
     def _plan(self, journal: Journal) -> Plan:
         """A search that has begun keeps its plan, unless a larger budget allows a better one."""
@@ -206,24 +232,31 @@ class Search:
 
     def _publish(self, journal: Journal, parent: Run) -> Row:
         session, row = self.session, self.row
-        if (chosen := top(journal) if self.options.vary else winner(journal)) is None:
-            causes = Counter(trial.last.error for trial in journal.counted("heads"))
+        # A search that was continued has the result of its latest limits, whatever is asked now.
+        row.method = key_of(self.space, (journal.note("done") or [self.limits])[-1])
+        row.search_id, row.seconds = parent.id, journal.spent
+        tuned = self.candidates.fine_tunes and any(k in FINE_TUNING_ONLY for k in self.options.vary)
+        if (chosen := top(journal, tuned) if self.options.vary else winner(journal)) is None:
+            trials = journal.counted("heads") + journal.counted("fine-tuning")
+            causes = Counter(trial.last.error for trial in trials if trial.last.error)
             error = f"No trial finished. {max(causes, key=causes.__getitem__, default='')}"
             return row.model_copy(update={"status": "failed", "error": error})
-        members = final_members(journal, chosen)
-        key = result_key(session, row, self.identity, members, chosen.job.ensembler)
-        if stored := session.tracker.rows(key):
-            return stored[0]
+        members, spec = final_members(journal, chosen), chosen.job.ensembler
+        ensembler = build(Ensembler, spec) if spec else None
+        key = model_key(session, row.name, members, ensembler)
+        chosen_again(session, key, row)
+        if stored := stored_row(session, key):
+            return stored
         say(f"Chosen: #{chosen.number} {title(chosen)}.")
-        closing, trainer, spec = Clock(), session.trainer, chosen.job.ensembler
+        closing, trainer = Clock(), session.trainer
         fits = [trainer.with_weights(trainer.fits.get(id)) for id in members]
-        model = Model.of(trainer, fits, build(Ensembler, spec) if spec else None)
+        model = Model.of(trainer, fits, ensembler)
         model.predict("validation" if self.options.validation_only else "test")
         parent.log({"seconds.predicting": closing.elapsed})
         row.title = title(chosen)
-        row.seconds = journal.spent + closing.elapsed
+        row.seconds += closing.elapsed
         params = describe([fit.recipe for fit in model.members], model.ensembler)
         params |= session.provenance | {"seed": row.seed, "trial": chosen.number}
-        with recording(session.tracker.open(key, row.label, "result", params)) as run:
-            row.search_id = parent.id
+        run = session.tracker.open(result_key(session, key), row.label, "result", params)
+        with recording(run):
             return publish(session, run, row, model, ["validation"])

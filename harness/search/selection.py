@@ -55,9 +55,10 @@ def members(journal: Journal) -> list[Trial]:
     return list(distinct.values())[:MOST_MEMBERS]
 
 
-def top(journal: Journal) -> Trial | None:
+def top(journal: Journal, only_fine_tunings: bool) -> Trial | None:
     """The best score of the last stage. With no favourite, every value of --vary fares alike."""
-    found = journal.found("ensemble") or journal.found("heads") + journal.found("fine-tuning")
+    heads = [] if only_fine_tunings else journal.found("heads")
+    found = journal.found("ensemble") or heads + journal.found("fine-tuning")
     return max(found, key=lambda trial: trial.score, default=None)
 
 

@@ -8,7 +8,7 @@ import optuna
 
 from harness.config.benchmark import Table
 from harness.interfaces.component import Component
-from harness.interfaces.space import Choice, Space
+from harness.interfaces.space import Choice, Range, Space
 from harness.registry import build
 
 C = TypeVar("C", bound=Component)
@@ -26,19 +26,24 @@ class Option(Generic[C]):
     def title(self) -> str:
         return self.component.title
 
+    @property
+    def _prefix(self) -> str:
+        return f"{self.component.kind}.{self.component.name}."
+
     def tuned(self, trial: optuna.Trial) -> C:
-        values = suggest(trial, self.space, f"{self.component.name}.")
+        values = suggest(trial, self.space, self._prefix)
         return build(type(self.component), self.component.spec() | values)
 
     def variants(self) -> list[C]:
         """Itself, and a few points of its space, for a kind whose every variant is dear."""
         points = (opening(self.space, self.component, turn) for turn in range(MOST_VARIANTS))
         spec = self.component.spec()
-        return [self.component, *(build(type(self.component), spec | point) for point in points)]
+        found = [self.component, *(build(type(self.component), spec | point) for point in points)]
+        return list({repr(variant): variant for variant in found}.values())
 
     def opening(self, turn: int) -> Table:
         values = opening(self.space, self.component, turn)
-        return {f"{self.component.name}.{key}": value for key, value in values.items()}
+        return {self._prefix + key: value for key, value in values.items()}
 
 
 def without(space: Space, pinned: Collection[str]) -> Space:
@@ -69,10 +74,14 @@ def suggest(trial: optuna.Trial, space: Space, prefix: str = "") -> Table:
 
 
 def opening(space: Space, owner: object, turn: int) -> Table:
-    """A choice's values in the order declared; for a range, the owner's own value."""
-    return {
-        key: domain.values[turn % len(domain.values)]
-        if isinstance(domain, Choice)
-        else min(max(getattr(owner, key) or domain.low, domain.low), domain.high)
+    """A choice's values in the order declared; for a range, the owner's own, then its ends."""
+    points = {
+        key: domain.values if isinstance(domain, Choice) else _points(domain, getattr(owner, key))
         for key, domain in space.items()
     }
+    return {key: values[turn % len(values)] for key, values in points.items()}
+
+
+def _points(domain: Range, own: float | None) -> list[float]:
+    within = min(max(domain.low if own is None else own, domain.low), domain.high)
+    return list(dict.fromkeys([within, domain.high, domain.low]))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from harness.config.benchmark import DEFAULTS
 from harness.config.recipe import Recipe
 from harness.running.clock import Clock
 from harness.search.journal import Journal, Trial
@@ -20,6 +21,8 @@ HEAD_TRIALS = 40
 SHORTEST_TRIAL = 1.5
 LAST_FIT_RATIO = 0.4
 """A last fit's time, beside that of the fine-tuning that it goes on from."""
+PINNED_LAST_FIT_RATIO = 1.5
+"""With pinned epochs it has as many as the fine-tuning, on more images and all at full size."""
 ENSEMBLE_SECONDS = 8
 CLOSING_SECONDS = 6
 """Stopping Ray, and scoring and logging the winner, apart from its passes over the test images."""
@@ -38,6 +41,8 @@ class Timetable:
     one_head: bool
     """Whether tuning that head is the point of the search, so that its stage gets the most."""
     last_fits: bool
+    pinned_epochs: float | None = None
+    """The passes over the training part that every trial must make, if the user fixed them."""
 
     @property
     def budget(self) -> float:
@@ -68,7 +73,7 @@ class Timetable:
 
     def for_fine_tuning(self) -> float:
         """For one that starts now. Its last fit, and those of the others, have their time."""
-        ratio = LAST_FIT_RATIO * self.last_fits
+        ratio = (PINNED_LAST_FIT_RATIO if self.pinned_epochs else LAST_FIT_RATIO) * self.last_fits
         promised = ratio * sum(trial.seconds for trial in self._tuned()) / self.lanes
         return (self.for_trials() - ENSEMBLE_SECONDS - promised) / (1 + ratio)
 
@@ -97,7 +102,8 @@ class Timetable:
             job.planned_seconds = self.for_fine_tuning()
         elif job.prunable:
             longest = stage * self.workers / HEAD_TRIALS * (6 if self.one_head else 1)
-            job.seconds = min(max(longest, SHORTEST_TRIAL), left)
+            length = max(1, (self.pinned_epochs or 0) / DEFAULTS["search"]["heads"]["epochs"])
+            job.seconds = min(length * max(longest, SHORTEST_TRIAL), left)
         else:  # it must finish, since fine-tuning starts from a whole head
             job.seconds, job.planned_seconds = left, min(HEADS_SHARE[1] * self.budget / 3, left)
 

@@ -1,0 +1,50 @@
+"""Finding a model's result again, so that no model is logged twice."""
+
+from collections.abc import Sequence
+
+from harness.interfaces.ensembler import Ensembler
+from harness.results import Row, Scores
+from harness.running.session import Session
+from harness.stores.keys import key_of
+from harness.tracking.store import Run
+
+
+def model_key(
+    session: Session, name: object, fits: Sequence[str], ensembler: Ensembler | None
+) -> str:
+    """The key of a named model and its data. How its row is worded is no part of it."""
+    data, benchmark = session.data, session.benchmark
+    league = benchmark.version, session.options.protocol, session.fingerprint, session.fold
+    patients = data.groups.tolist(), any(example.patient for example in data.examples)
+    scoring = session.cases.key, patients, benchmark.score_training_part
+    return key_of(name, fits, ensembler, league, scoring)
+
+
+def result_key(session: Session, model: str) -> str:
+    """The key of the run in which this command logs the model that has this key."""
+    return _unscored(model) if session.options.validation_only else model
+
+
+def stored_row(session: Session, model: str) -> Row | None:
+    """The model's result, if it has the figures that this command asks for. It shows no more."""
+    if own := session.tracker.rows(result_key(session, model)):
+        return own[0]
+    if session.options.validation_only and (scored := session.tracker.rows(model)):
+        return scored[0].model_copy(update=dict(Scores()) | {"predictions": None})
+    return None
+
+
+def chosen_again(session: Session, model: str, latest: Row) -> None:
+    """Credit a stored model to the search that has just chosen it too.
+
+    Seeds and folds are averaged by method, so one whose winner stayed would else drop out.
+    """
+    tracker, news = session.tracker, latest.model_dump(include={"method", "search_id", "changes"})
+    for row in (*tracker.rows(model), *tracker.rows(_unscored(model))):
+        if row.method != latest.method:
+            update = news | {"seconds": max(row.seconds, latest.seconds)}
+            Run(tracker, row.run_id, is_new=False).log_row(row.model_copy(update=update))
+
+
+def _unscored(model: str) -> str:
+    return key_of(model, "validation")
