@@ -104,7 +104,7 @@ def test_one_model_is_logged_once_however_it_is_asked_for(toy, workdir, tmp_path
     assert (unscored.run_id, unscored.test, unscored.predictions) == (first.run_id, {}, None)
     titled = TOY_BENCHMARK.replace("frozen = {", 'frozen = { title = "Mine",')
     (tmp_path / "toy.toml").write_text(titled)
-    assert toy("frozen").rows[0].run_id == first.run_id
+    assert toy("frozen").rows == [first.model_copy(update={"title": "Mine"})]
     one, other = toy("tuned", "frozen", settings=same | {"head": "linear"}).rows
     assert one == other and one.run_id != first.run_id
     assert len(client(workdir).search_runs(["1"])) == 2

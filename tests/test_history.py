@@ -57,6 +57,7 @@ def test_a_heads_parameter_gets_no_credit_for_the_head():
     rng, trials = np.random.default_rng(0), []
     for _, head, layers in product(range(12), "abcd", "12"):
         params = {"head": head} | ({"head.layers": layers} if head == "a" else {})
+        params["head.width"] = "64" if head == "a" else "128"
         trials.append((params, [0.5 + 0.1 * (head == "a") + rng.normal(0, 0.01)] * 8, "finished"))
     assert history(trials).importance()["head"] > 0.95
 

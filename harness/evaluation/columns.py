@@ -55,9 +55,11 @@ def find_columns(header: Sequence[str], labels: Sequence[str], path: Path) -> li
                 for label, place in zip(alike, places, strict=True):
                     found[label] = place
                     del free[place]
-    for label, name in enumerate(ours):
-        if label not in found:
-            raise unknown(f"column of {path}", name, free.values())
+    if missing := [repr(name) for label, name in enumerate(ours) if label not in found]:
+        raise UserError(
+            f"{path} needs one column for each label, but lacks {some(missing)}. "
+            f"Its columns are {some(header, 20)}."
+        )
     return [id_place, *(found[label] for label in range(len(labels)))]
 
 

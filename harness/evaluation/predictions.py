@@ -34,6 +34,8 @@ def read_predictions(path: Path, ids: Sequence[str], task: Task) -> Array:
     table = read_table(path, [ID, *task.labels], as_written=True)
     id_place, *places = find_columns(list(table.columns), task.labels, path)
     given = table.iloc[:, id_place].map(from_text)
+    for line in given.index[given == ""]:
+        raise UserError(f"{path}, line {line}: the id is empty.")
     for problem, culprits in (
         ("repeats", given[given.duplicated()].tolist()),
         ("lacks", sorted(set(ids) - set(given))),

@@ -62,6 +62,7 @@ class History:
             name: domain
             for name in map(str, self.heads)
             if name in CHOICES or name.partition(".")[0] in COMPONENTS
+            if not self._implied(name)
             if (domain := _domain(name, self.heads[name].dropna()))
         }
         if len(self.heads) < FEWEST_TRIALS or not space or self.heads["score"].nunique() < 2:
@@ -82,6 +83,12 @@ class History:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Some regimes|Target and region")
             return optuna.importance.get_param_importances(study, evaluator=evaluator)
+
+    def _implied(self, name: str) -> bool:
+        """Whether it is a parameter that differs only between one component and another."""
+        component = name.rpartition(".")[0]
+        owners = [c for c in (component, f"{component}.model") if c in self.heads and c != name]
+        return bool(owners) and not (self.heads.groupby(owners)[name].nunique() > 1).any()
 
 
 def _domain(name: str, values: "pd.Series[str]") -> BaseDistribution | None:

@@ -10,7 +10,7 @@ from harness.results import Row
 from harness.running.clock import Clock
 from harness.running.publish import curve_prefix, describe, publish, recording
 from harness.running.session import Session
-from harness.running.stored import model_key, result_key, stored_row
+from harness.running.stored import model_key, result_key, reword, stored_row
 from harness.stores.files import needing_room
 from harness.stores.fits import Curves
 from harness.stores.keys import key_of
@@ -49,6 +49,7 @@ class Work:
         # Recipes that the user's changes have made the same share one result.
         name = entry.stands_for if entry.changes else entry.name
         work.model = model_key(session, name, fits, entry.ensembler)
+        reword(session, work.model, work.row, "title", "published", "notes")
         work.look_up()
         return work
 

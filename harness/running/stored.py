@@ -34,16 +34,12 @@ def stored_row(session: Session, model: str) -> Row | None:
     return None
 
 
-def chosen_again(session: Session, model: str, latest: Row) -> None:
-    """Credit a stored model to the search that has just chosen it too.
-
-    Seeds and folds are averaged by method, so one whose winner stayed would else drop out.
-    """
-    tracker, news = session.tracker, latest.model_dump(include={"method", "search_id", "changes"})
+def reword(session: Session, model: str, latest: Row, *fields: str) -> None:
+    """Give the model's stored rows these fields of `latest`, in place of logging it again."""
+    tracker, news = session.tracker, {field: getattr(latest, field) for field in fields}
     for row in (*tracker.rows(model), *tracker.rows(_unscored(model))):
-        if row.method != latest.method:
-            update = news | {"seconds": max(row.seconds, latest.seconds)}
-            Run(tracker, row.run_id, is_new=False).log_row(row.model_copy(update=update))
+        if row.name == latest.name and (changed := row.model_copy(update=news)) != row:
+            Run(tracker, row.run_id, is_new=False).log_row(changed)
 
 
 def _unscored(model: str) -> str:

@@ -19,7 +19,7 @@ from harness.running.clock import Clock
 from harness.running.inputs import require_inputs
 from harness.running.publish import describe, publish, recording
 from harness.running.session import Session, search_fidelity
-from harness.running.stored import chosen_again, model_key, result_key, stored_row
+from harness.running.stored import model_key, result_key, reword, stored_row
 from harness.search.candidates import Candidates
 from harness.search.director import TRIALS_PER_FINE_TUNING, Director
 from harness.search.gather import find_backbones, find_candidates, with_pins
@@ -234,7 +234,7 @@ class Search:
         session, row = self.session, self.row
         # A search that was continued has the result of its latest limits, whatever is asked now.
         row.method = key_of(self.space, (journal.note("done") or [self.limits])[-1])
-        row.search_id, row.seconds = parent.id, journal.spent
+        row.search_id = parent.id
         tuned = self.candidates.fine_tunes and any(k in FINE_TUNING_ONLY for k in self.options.vary)
         if (chosen := top(journal, tuned) if self.options.vary else winner(journal)) is None:
             trials = journal.counted("heads") + journal.counted("fine-tuning")
@@ -244,7 +244,8 @@ class Search:
         members, spec = final_members(journal, chosen), chosen.job.ensembler
         ensembler = build(Ensembler, spec) if spec else None
         key = model_key(session, row.name, members, ensembler)
-        chosen_again(session, key, row)
+        # Seeds and folds are averaged by method, and one whose winner has stayed must still count.
+        reword(session, key, row, "method", "search_id", "changes", "notes")
         if stored := stored_row(session, key):
             return stored
         say(f"Chosen: #{chosen.number} {title(chosen)}.")
@@ -254,7 +255,7 @@ class Search:
         model.predict("validation" if self.options.validation_only else "test")
         parent.log({"seconds.predicting": closing.elapsed})
         row.title = title(chosen)
-        row.seconds += closing.elapsed
+        row.seconds = journal.spent + closing.elapsed
         params = describe([fit.recipe for fit in model.members], model.ensembler)
         params |= session.provenance | {"seed": row.seed, "trial": chosen.number}
         run = session.tracker.open(result_key(session, key), row.label, "result", params)
