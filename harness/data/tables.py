@@ -34,11 +34,14 @@ Rows = dict[int, list[str]]
 """The rows that aren't blank, by line number."""
 
 
-def read_table(path: Path, columns: Sequence[str] = (), sheet: str | None = None) -> pd.DataFrame:
+def read_table(
+    path: Path, columns: Sequence[str] = (), sheet: str | None = None, as_written: bool = False
+) -> pd.DataFrame:
     """A CSV, TSV or xlsx table of stripped text, indexed by line number.
 
     `columns` must be present, in any case and spacing, and come back spelled as asked. Columns
     without a header are dropped. `sheet` is needed only if several sheets of a workbook would do.
+    With `as_written`, `columns` only help to find the header, whose names may then repeat.
     """
     try:
         _check_size(path, path.stat().st_size)
@@ -50,7 +53,9 @@ def read_table(path: Path, columns: Sequence[str] = (), sheet: str | None = None
         raise UserError(f"The table {path} is empty.")
     header_line = _header_line(rows, columns)
     header = rows[header_line]
-    names = _column_names(header, columns, path)
+    names = {i: " ".join(name.split()) for i, name in enumerate(header) if name}
+    if not as_written:
+        _spell_as_asked(names, columns, path)
     body = {line: row for line, row in rows.items() if line > header_line and row != header}
     for line, row in body.items():
         if any(row[len(header) :]) and not is_workbook:
@@ -232,9 +237,8 @@ def _header_line(rows: Rows, columns: Sequence[str]) -> int:
     return max(wide, key=fit)
 
 
-def _column_names(header: Sequence[str], columns: Sequence[str], path: Path) -> dict[int, str]:
-    """The name of each column that has one, by position."""
-    names = {i: " ".join(name.split()) for i, name in enumerate(header) if name}
+def _spell_as_asked(names: dict[int, str], columns: Sequence[str], path: Path) -> None:
+    """`names` are the header's, by position."""
     places: dict[str, int] = {}
     for i, name in names.items():
         if (first := places.setdefault(folded(name), i)) != i:
@@ -245,4 +249,3 @@ def _column_names(header: Sequence[str], columns: Sequence[str], path: Path) -> 
         if folded(column) not in places:
             raise unknown(f"column of {path}", column, names.values())
         names[places[folded(column)]] = column
-    return names

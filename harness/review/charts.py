@@ -34,9 +34,9 @@ def search_history(history: History, score: str) -> Figure:
     return figure
 
 
-def importance(shares: Mapping[str, float]) -> Figure:
+def importance(shares: Mapping[str, float], epoch: int) -> Figure:
     figure = Figure(figsize=(9, 1 + 0.28 * len(shares)), layout="constrained")
     axes = figure.subplots()
     axes.barh(list(shares)[::-1], list(shares.values())[::-1])
-    axes.set(xlabel="Importance for reaching the best quarter of the head trials")
+    axes.set(xlabel=f"Importance for being in the best quarter of head trials at epoch {epoch}")
     return figure

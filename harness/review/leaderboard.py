@@ -10,6 +10,9 @@ from harness.review.statistics import Sample, differences
 
 def rank(benchmark: str, rows: Sequence[Row]) -> Report:
     """`rows` come newest first. The latest held-out league leads, and each has its best first."""
+    tested = {(r.name, r.method, r.seed, r.fold, r.league) for r in rows if r.test}
+    # A model that has since been scored on the test part shows once.
+    rows = [r for r in rows if r.test or (r.name, r.method, r.seed, r.fold, r.league) not in tested]
     latest = dict.fromkeys(row.league for row in sorted(rows, key=lambda row: bool(row.outdated)))
     leagues = sorted(latest, key=lambda league: (league.protocol, bool(league.folds)))
 

@@ -169,12 +169,13 @@ def _search(tracker: Tracker, rivals: Sequence[Row], row: Row) -> dict[str, str]
     """The model's own search, or else the best one's."""
     if not (searched := [one for one in (row, *rivals) if one.search_id]):
         return None
-    history = History.of(tracker.trials(searched[0].search_id), row.score)
+    trials = tracker.trials(searched[0].search_id)
+    history = History.of(trials, row.score, tracker.client.get_metric_history)
     if history.trials.empty:
         return None
     shares = history.importance()
     return {
         "name": searched[0].label,
         "history": _inline(charts.search_history(history, row.score)),
-        "importance": _inline(charts.importance(shares)) if shares else "",
+        "importance": _inline(charts.importance(shares, history.epoch)) if shares else "",
     }

@@ -17,16 +17,9 @@ from harness.results import SCORING, Row, Scores
 from harness.review.sheet import number
 from harness.running.session import Session
 from harness.stores.files import PARTIAL, needing_room
-from harness.stores.keys import key_of, source_key
 from harness.stores.manifest import Evidence
 from harness.tracking.store import Run
 from harness.training.model import Model
-
-
-def result_key(session: Session, row: Row, *model: object) -> str:
-    """The same for a model that is scored on the same data and shown in the same way."""
-    scored = not session.options.validation_only, session.benchmark.score_training_part
-    return key_of(row.model_dump(), scored, model, source_key(__name__))
 
 
 def describe(recipes: Sequence[Recipe], ensembler: Ensembler | None) -> dict[str, Any]:

@@ -30,7 +30,9 @@ def affordable(
     deadline = time.monotonic() + (1 - SPARE) * seconds
     cost = TrainingCost(trainer, recipe)
     if "image_size" in adjustable and cost.size_step:
-        whole = cost.training(recipe.epochs) + _predicting(trainer, recipe, cost)
+        whole = recipe.epoch_share * cost.training(recipe.epochs) + _predicting(
+            trainer, recipe, cost
+        )
         left, usual, step = deadline - time.monotonic(), recipe.image_size, cost.size_step
         sizes = {step * round(scale * usual / step): share for scale, share in SCALES.items()}
         fitting = (s for s, share in sizes.items() if scaled(whole, s, usual) <= share * left)
@@ -44,12 +46,17 @@ def affordable(
     def for_epochs() -> float:
         return deadline - time.monotonic() - _predicting(trainer, recipe, cost)
 
-    if "unfreeze" in adjustable and cost.training(min(FEWEST_EPOCHS, recipe.epochs)) > for_epochs():
+    fewest = min(FEWEST_EPOCHS, recipe.epochs) if "epochs" in adjustable else recipe.epochs
+    if "unfreeze" in adjustable and recipe.epoch_share * cost.training(fewest) > for_epochs():
         recipe = recipe.but(unfreeze=recipe.unfreeze / 2)
         cost = TrainingCost(trainer, recipe)
     if "epochs" not in adjustable:
         return recipe
     left = for_epochs()
+    if "epoch_share" not in adjustable:
+        counts = range(recipe.epochs, 1, -1)
+        fits = (n for n in counts if recipe.epoch_share * cost.training(n) <= left)
+        return recipe.but(epochs=next(fits, 1))
     epochs = next((n for n in range(1, recipe.epochs) if cost.training(n) >= left), recipe.epochs)
     share = min(1, max(0.05, math.floor(50 * left / cost.training(epochs)) / 50))
     return recipe.but(epochs=epochs, epoch_share=share)

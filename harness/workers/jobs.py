@@ -40,7 +40,7 @@ class Job(BaseModel):
     """The trial is cut short after this long."""
     planned_seconds: float | None = None
     adjustable: list[str] = []
-    """The settings that may change to fit `planned_seconds`: epochs, unfreeze and image_size."""
+    """Which of epochs, epoch_share, unfreeze and image_size may change to fit `planned_seconds`."""
     prunable: bool = False
 
 

@@ -12,7 +12,7 @@ class Bagging(Ensembler):
     name = "bagging"
     citation = "Breiman 1996"
 
-    resamples: int = Field(30, ge=1)
+    resamples: int = Field(30, ge=1, le=10**5)
 
     def fit(self, validation: Validation) -> State:
         members, images, _ = validation.predictions.shape

@@ -11,7 +11,7 @@ class Boosting(LogitSum):
     name = "boosting"
     citation = "Friedman 2001, with the members as its base learners"
 
-    rounds: int = Field(30, ge=1)
+    rounds: int = Field(30, ge=1, le=10**5)
     step: float = Field(0.05, gt=0)
 
     def fit(self, validation: Validation) -> State:

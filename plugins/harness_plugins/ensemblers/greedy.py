@@ -11,8 +11,8 @@ class Greedy(Ensembler):
     name = "greedy"
     citation = "Caruana and others 2004"
 
-    picks: int = Field(5, ge=1)
-    resamples: int = Field(8, ge=1)
+    picks: int = Field(5, ge=1, le=10**5)
+    resamples: int = Field(8, ge=1, le=10**5)
 
     def fit(self, validation: Validation) -> State:
         members, images, _ = validation.predictions.shape

@@ -72,7 +72,9 @@ class IeECT(IECTe):
 
     name = "ieect"
 
-    layers: int = Field(12, ge=2, description="The second backbone joins after the first layer")
+    layers: int = Field(
+        12, ge=2, le=1000, description="The second backbone joins after the first layer"
+    )
     space = IECTe.space | {"layers": Choice(2, 3, 6, 12)}
 
     def build(self, shapes: HeadShapes) -> HeadNetwork:

@@ -17,7 +17,7 @@ class MaskedCTran(TransformerHead):
     citation = f"Lanchantin and others 2021; {MURED}"
     tasks = ("multi-label",)
 
-    layers: int = Field(3, ge=1)
+    layers: int = Field(3, ge=1, le=1000)
     most_revealed: float = Field(0.75, ge=0, lt=1)
 
     def build(self, shapes: HeadShapes) -> HeadNetwork:

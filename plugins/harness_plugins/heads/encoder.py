@@ -25,10 +25,10 @@ class TransformerHead(Head):
     space = ENCODER_SPACE
     reduced = NARROWER
 
-    width: int = Field(960, ge=2)
-    layers: int = Field(6, ge=1)
+    width: int = Field(960, ge=2, le=2**15)
+    layers: int = Field(6, ge=1, le=1000)
     heads: int = Field(4, ge=1)
-    feed_forward: int = Field(2048, ge=1)
+    feed_forward: int = Field(2048, ge=1, le=2**20)
     dropout: float = Field(0.1, ge=0, lt=1)
 
     @model_validator(mode="after")

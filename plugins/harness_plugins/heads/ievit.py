@@ -25,8 +25,8 @@ class IEViT(TransformerHead):
         "smoke": NARROWER["smoke"] | {"patch": 16},
     }
 
-    layers: int = Field(12, ge=1)
-    feed_forward: int = Field(1024, ge=1)
+    layers: int = Field(12, ge=1, le=1000)
+    feed_forward: int = Field(1024, ge=1, le=2**20)
     patch: Literal[8, 16, 32, 64] = 32
     read_out: Literal["flatten", "pooled"] = "flatten"
 

@@ -19,7 +19,7 @@ class MLDecoder(Head):
     space = {"width": Choice(128, 64, 256)}
     reduced = {"quick": {"width": 128}, "smoke": {"width": 32}}
 
-    width: int = Field(768, ge=8, multiple_of=8)
+    width: int = Field(768, ge=8, le=2**15, multiple_of=8)
     dropout: float = Field(0.1, ge=0, lt=1)
 
     def build(self, shapes: HeadShapes) -> HeadNetwork:

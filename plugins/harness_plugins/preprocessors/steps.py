@@ -42,7 +42,7 @@ class Clahe(Preprocessor):
     citation = FUSION
 
     clip: float = Field(2.0, gt=0)
-    tiles: int = Field(8, ge=1)
+    tiles: int = Field(8, ge=1, le=2048)
 
     def apply(self, image: Image, size: int) -> Image:
         lab = cv2.cvtColor(image, cv2.COLOR_RGB2LAB)

@@ -17,7 +17,7 @@ class LabelPowersetOversampler(Sampler):
     redraws = False
     space = {"share": Choice(0.1, 0.3)}
 
-    share: float = Field(0.1, gt=0, description="Clones, as a share of the training images")
+    share: float = Field(0.1, gt=0, le=1e4, description="Clones, as a share of the training images")
 
     def draw(self, data: TrainingSet, rng: np.random.Generator) -> Draws:
         from imblearn.over_sampling import RandomOverSampler  # slow to import
