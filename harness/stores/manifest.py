@@ -1,4 +1,4 @@
-"""A saved model's folder: a manifest, each member's weights, and the evidence for thresholds."""
+"""A saved model's folder: a manifest, weights, reference outputs, and evidence for thresholds."""
 
 import json
 from pathlib import Path
@@ -14,6 +14,7 @@ from harness.interfaces.task import Array, Task
 from harness.results import Row
 
 FORMAT = 1
+REFERENCE = "reference.safetensors"
 
 
 class Member(BaseModel):
@@ -52,6 +53,20 @@ class Manifest(BaseModel):
 
 def weights_path(folder: Path, member: int) -> Path:
     return folder / f"member-{member}.safetensors"
+
+
+def load_reference(folder: Path) -> dict[str, Array] | None:
+    """What the components computed when the model was saved. The first release stored none."""
+    if not (path := folder / REFERENCE).exists():
+        return None
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError, TypeError) as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+
+
+def save_reference(folder: Path, arrays: dict[str, Array]) -> None:
+    save_file(arrays, folder / REFERENCE)
 
 
 class Evidence(NamedTuple):

@@ -13,9 +13,10 @@ from harness.interfaces.ensembler import Ensembler, State, Validation
 from harness.interfaces.task import Array
 from harness.results import Row
 from harness.stores.fits import Fit
-from harness.stores.manifest import Manifest, Member, weights_path
+from harness.stores.manifest import Manifest, Member, save_reference, weights_path
 from harness.training.backbones import frozen_backbone
 from harness.training.draws import Views
+from harness.training.reference import Recorder, trace_ensembler, trace_member
 from harness.training.trainer import Trainer
 
 FOLDS = 5
@@ -77,7 +78,7 @@ class Model:
 
     def save(self, folder: Path, benchmark: str, row: Row) -> Row:
         """Write each member with its frozen backbones. Returns the row with their size."""
-        members, parameters = [], 0
+        members, parameters, reference = [], 0, Recorder()
         for number, fit in enumerate(self.members):
             recipe = fit.recipe
             network = self.trainer.network(fit, self.trainer.feed(recipe))
@@ -87,14 +88,18 @@ class Model:
                 )
             state = {k: v.cpu().contiguous().clone() for k, v in network.state_dict().items()}
             save_file(state, weights_path(folder, number))
+            trace_member(reference, number, network)
             parameters += sum(parameter.numel() for parameter in network.parameters())
             table, epochs = recipe.model_dump(mode="json"), len(fit.curves)
             members.append(Member(recipe=table, micro_batch=fit.micro_batch, epochs_run=epochs))
+        task = self.trainer.corpus.task
+        trace_ensembler(reference, self.ensembler, self.state, task, len(members))
+        save_reference(folder, reference.arrays)
         row = row.model_copy(update={"parameters": parameters})
         Manifest(
             benchmark=benchmark,
             result=row,
-            task=self.trainer.corpus.task,
+            task=task,
             members=members,
             ensembler=self.ensembler.spec() if self.ensembler else None,
             state=self.state,

@@ -22,8 +22,9 @@ from harness.plugin_files import module_name, own_files
 from harness.registry import registry
 from harness.review.sheet import estimate, markdown_text
 from harness.stores.files import writing
-from harness.stores.manifest import Manifest, weights_path
+from harness.stores.manifest import REFERENCE, Manifest, save_reference, weights_path
 from harness.terminal import say
+from harness.training.reference import Recorder
 from harness.using.predict import thresholds_of
 from harness.using.saved import SavedMember, SavedModel
 from harness.using.thresholds import Rule
@@ -37,6 +38,7 @@ CHECKPOINT_FOLDER = re.compile(r"(?<=weights=).*[/\\]")
 def export(model: SavedModel, out: Path) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} exists already. Pass another --out.")
+    members = model.members
     with writing(out) as folder:
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         needed = _needed(modules := _modules(model))
@@ -52,8 +54,11 @@ def export(model: SavedModel, out: Path) -> None:
         (manifest := _without_folders(model)).save(folder)
         for file in model.folder.glob("*.safetensors"):
             shutil.copyfile(file, folder / file.name)
+        if not (folder / REFERENCE).exists():  # from now on, at least, a change is noticed
+            model.trace(reference := Recorder(), members)
+            save_reference(folder, reference.arrays)
         gaps = []
-        for number, member in enumerate(model.members):
+        for number, member in enumerate(members):
             say(f"Writing ONNX for {member.recipe.title}")
             gaps.append(_onnx(member, weights_path(folder, number).with_suffix(".onnx")))
         card = _card(model, manifest, gaps, needed, loose)

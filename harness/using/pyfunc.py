@@ -19,6 +19,7 @@ from harness.using.thresholds import Rule
 class Loaded:
     def __init__(self, folder: Path) -> None:
         self.model = SavedModel(folder)
+        _ = self.model.members  # so that a server with changed code fails as it starts
 
     def predict(self, model_input: Any, params: Any = None) -> pd.DataFrame:
         """A row for each image path, given as a list or as a table of one column."""

@@ -13,19 +13,20 @@ from torch import Tensor, nn
 
 from harness.config.recipe import Recipe
 from harness.data.images import UnreadableImageError
-from harness.errors import UserError
+from harness.errors import UserError, some
 from harness.interfaces.backbone import Features
 from harness.interfaces.ensembler import Ensembler
 from harness.interfaces.task import Array, Image, Task
 from harness.registry import build
 from harness.stores.features import as_stored
 from harness.stores.images import preprocessed_for
-from harness.stores.manifest import Manifest, weights_path
-from harness.terminal import progress
+from harness.stores.manifest import Manifest, load_reference, weights_path
+from harness.terminal import progress, say
 from harness.training import hardware
 from harness.training.backbones import blank_features, build_backbone
 from harness.training.model import combine
 from harness.training.network import Network
+from harness.training.reference import Checker, Reference, changed, trace_ensembler, trace_member
 
 IMAGES_AT_ONCE = 64
 
@@ -40,12 +41,27 @@ class SavedMember(nn.Module):
         prior = torch.zeros(len(task.labels))
         self.network = Network(recipe, task, bodies, blank_features(bodies, size), prior)
         try:
-            self.network.load_state_dict(load_file(weights))
-        except (OSError, SafetensorError, RuntimeError) as error:
-            raise UserError(
-                f"{weights} is damaged, or its plugins have changed: {str(error)[:300]}"
-            ) from None
+            state = load_file(weights)
+        except (OSError, SafetensorError) as error:
+            raise UserError(f"{weights} is damaged: {error}") from None
+        self._load(state)
         self.requires_grad_(False).eval()
+
+    def _load(self, state: dict[str, Tensor]) -> None:
+        try:
+            self.network.load_state_dict(state)
+        except RuntimeError:
+            ours, theirs = (
+                {(key, value.shape) for key, value in one.items()}
+                for one in (self.network.state_dict(), state)
+            )
+            keys = sorted({key for key, _ in ours ^ theirs})
+            part, *rest = keys[0].split(".") if keys else ["head"]
+            what = f"the {self.recipe.head.name} head"
+            if part in ("backbones", "maps", "summaries"):
+                place = min(int(rest[0]), len(self.recipe.backbone) - 1)
+                what = f"the {self.recipe.backbone[place].title} backbone"
+            raise changed(what, f"no longer fits its weights ({some(keys, 3)})") from None
 
     def forward(self, images: Tensor) -> Tensor:
         if self.recipe.flip_at_test:
@@ -82,11 +98,25 @@ class SavedModel:
 
     @cached_property
     def members(self) -> list[SavedMember]:
+        """Raises UserError if a component no longer computes what it did at saving."""
         with hardware.seeded(0):
-            return [
+            members = [
                 SavedMember(recipe, self.task, weights_path(self.folder, number))
                 for number, recipe in enumerate(self.recipes)
             ]
+        if (arrays := load_reference(self.folder)) is not None:
+            self.trace(Checker(arrays), members)
+        else:
+            say(
+                "This model has no reference outputs, so a change to its components' code since "
+                "it was trained would go unnoticed. Exporting it records them from now on."
+            )
+        return members
+
+    def trace(self, reference: Reference, members: Sequence[SavedMember]) -> None:
+        for number, member in enumerate(members):
+            trace_member(reference, number, member.network)
+        trace_ensembler(reference, self.ensembler, self.manifest.state, self.task, len(members))
 
     def see(self, path: Path) -> list[Image]:
         """The image as each member takes it."""
@@ -94,6 +124,7 @@ class SavedModel:
 
     def predict(self, paths: Sequence[Path]) -> tuple[Array, dict[Path, str]]:
         """Probabilities for the images that can be read, and why the others can't."""
+        members = self.members  # checked before any component meets an image
         unreadable: dict[Path, str] = {}
 
         def attempt(path: Path) -> list[Image] | None:
@@ -109,11 +140,12 @@ class SavedModel:
         with ThreadPoolExecutor(hardware.threads()) as pool:
             for start in progress(starts, "Predicting", len(starts)):
                 seen = list(filter(None, pool.map(attempt, paths[start:][:IMAGES_AT_ONCE])))
-                results += [self._batch(seen[at : at + size]) for at in range(0, len(seen), size)]
+                for at in range(0, len(seen), size):
+                    results.append(self._batch(members, seen[at : at + size]))
         return np.concatenate(results), unreadable
 
-    def _batch(self, seen: Sequence[list[Image]]) -> Array:
-        each = zip(self.members, zip(*seen, strict=True), strict=True)
+    def _batch(self, members: Sequence[SavedMember], seen: Sequence[list[Image]]) -> Array:
+        each = zip(members, zip(*seen, strict=True), strict=True)
         shared: dict[object, Features] = {}
         with torch.inference_mode(), hardware.autocast():
             found = np.stack([member.predict(np.stack(own), shared) for member, own in each])
