@@ -1,64 +1,85 @@
-"""Loading a user's checkpoint into a timm model, without running anything that is in the file."""
+"""Building a timm model from a checkpoint that other code wrote."""
 
-import pickle
 import re
 import sys
-from argparse import Namespace
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from typing import Any
+from unittest.mock import patch
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
+import timm
 from torch import Tensor
 
-from harness.errors import UserError, some
+from harness.errors import UserError, cause, some
+from harness_plugins.backbones.checkpoint_file import Checkpoint
+from harness_plugins.backbones.networks import match_final_norm
 
-WRAPPERS = ("teacher", "state_dict", "model")
-PREFIX = re.compile(r"^(module\.|_orig_mod\.|backbone\.)+")
+State = dict[str, Tensor]
+Filter = Callable[[State, Any], State]
+
 PRETRAINING_PARTS = ("decoder_", "mask_token", "dino_head.", "ibot_head.")
+CHUNK = re.compile(r"(?<![^.])blocks\.\d+\.(?=\d+\.(norm|attn|ls|mlp))")
+"""DINOv2 trains its blocks in chunks: `blocks.1.6.` is block 6."""
 
 
-def load_checkpoint(model: Any, path: Path) -> None:
-    """Apart from a classifier and the parts that only pretraining uses, every key must match."""
-    state = {PREFIX.sub("", key): value for key, value in _tensors(path).items()}
-    wanted = model.state_dict()
-    if "pos_embed" in state and "pos_embed" in wanted:  # timm's own filter fits it to the size
-        convert = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
+def create_with_filter(name: str, options: Mapping[str, Any]) -> tuple[Any, Filter | None]:
+    """An untrained model, and timm's function that converts its authors' checkpoints.
+
+    timm hands that function only to its own loader, which lets missing keys pass.
+    """
+    with patch("timm.models._builder.load_pretrained") as loader:
+        model = timm.create_model(name, pretrained=True, **options)
+    return model, loader.call_args.kwargs["filter_fn"]
+
+
+def load_checkpoint(model: Any, convert: Filter | None, checkpoint: Checkpoint) -> str:
+    """Returns the prefix of the keys that it took.
+
+    Apart from a classifier and the parts that only pretraining uses, every key must match.
+    """
+    state, names = checkpoint.tensors, model.state_dict()
+    if "cls_token" in names and not any(map(CHUNK.search, names)):
+        state = {CHUNK.sub("blocks.", key): value for key, value in state.items()}
+    prefix = _prefix(state, names)
+    state = {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+    match_final_norm(model, state)
+    misfit = f"{checkpoint.path} doesn't fit {model.pretrained_cfg['architecture']}."
+    advice = "Name the checkpoint's architecture with --set backbone=MODEL."
+    if convert and _faults(model, state):
         try:
-            state = convert(state, model) if convert else state
-        except (KeyError, RuntimeError, AssertionError) as error:
-            raise UserError(f"{path} doesn't fit this backbone: {error}") from None
-    classifiers = model.pretrained_cfg["classifier"]
+            with redirect_stdout(sys.stderr):  # some filters print
+                state = convert(state, model)
+        except Exception as error:  # they take the right architecture for granted
+            raise UserError(f"{misfit} {cause(error)}. {advice}") from None
+    if faults := _faults(model, state):
+        raise UserError(f"{misfit} {' '.join(faults)} {advice}")
+    model.load_state_dict({key: state.get(key, own) for key, own in model.state_dict().items()})
+    return prefix
+
+
+def _prefix(state: State, wanted: State) -> str:
+    """Where the backbone lies within a larger network. Of equals, a teacher, else the first."""
+    fitting: Counter[str] = Counter()
+    for key, value in state.items():
+        for start in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
+            if (own := wanted.get(key[start:])) is not None and own.shape == value.shape:
+                fitting[key[:start]] += 1
+    best = min(fitting, key=lambda one: (-fitting[one], "teacher" not in one, one), default="")
+    if fitting[best] > len(wanted) / 2:
+        return best
+    # The keys are named in another way, or are another architecture's.
+    usual = ("backbone.", "backbones.0.model.")
+    return next((one for one in usual if any(key.startswith(one) for key in state)), "")
+
+
+def _faults(model: Any, state: State) -> list[str]:
+    wanted, classifiers = model.state_dict(), model.pretrained_cfg.get("classifier") or ()
     classifiers = [classifiers] if isinstance(classifiers, str) else classifiers
-    unused = (*PRETRAINING_PARTS, *(f"{name}." for name in classifiers))
-    state = {key: v for key, v in state.items() if key in wanted or not key.startswith(unused)}
+    unused = (*PRETRAINING_PARTS, *(name.partition(".")[0] + "." for name in classifiers))
     faults = {
         "missing": [k for k in wanted if k not in state and not k.endswith("num_batches_tracked")],
-        "unexpected": [key for key in state if key not in wanted],
+        "unexpected": [key for key in state if key not in wanted and not key.startswith(unused)],
         "of another shape": [k for k in state if k in wanted and state[k].shape != wanted[k].shape],
     }
-    if found := [f"Keys {fault}: {some(keys, 3)}." for fault, keys in faults.items() if keys]:
-        raise UserError(
-            f"{path} doesn't fit {model.pretrained_cfg['architecture']}. {' '.join(found)} "
-            "Name the checkpoint's architecture with --set backbone=MODEL."
-        )
-    model.load_state_dict(wanted | state)
-
-
-def _tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        with torch.serialization.safe_globals([Namespace]):  # MAE saves its arguments
-            state = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, KeyError):
-        raise UserError(
-            f"{path} is damaged, or holds objects that would run code on loading. "
-            "Save the state dict alone, best as .safetensors."
-        ) from None
-    while isinstance(state, dict) and (inner := [key for key in WRAPPERS if key in state]):
-        state = state[inner[0]]
-    if not isinstance(state, dict) or not all(isinstance(v, Tensor) for v in state.values()):
-        raise UserError(f"{path} holds no state dict, on its own or under {some(WRAPPERS)}.")
-    return state
+    return [f"Keys {fault}: {some(keys, 3)}." for fault, keys in faults.items() if keys]
