@@ -219,14 +219,13 @@ def export(
     run: Where, out: Where | None = None, *, force: bool = False, **place: Unpack[Place]
 ) -> Path:
     """Write a model as a folder that works on its own. Returns its path."""
+    from harness.evaluation.cases import Cases
     from harness.using.export import export
 
-    model = _model(run, _options(place))
-    folder = Path(out or f"model-{model.manifest.result.run_id[:8]}")
-    if folder.is_file():
-        raise UserError(f"{folder} exists already, as a file. Name a folder with --out.")
-    with writing(folder, force=force) as scratch:
-        export(model, scratch)
+    model = _model(run, chosen := _options(place))
+    result, workspace = model.manifest.result, Workspace.find(chosen.workdir)
+    record = Cases.load(workspace, result.cases) if workspace.cases(result.cases).exists() else None
+    export(model, folder := Path(out or f"model-{result.run_id[:8]}"), record, force=force)
     return folder
 
 

@@ -182,3 +182,11 @@ def test_values_and_durations():
     for text in "15", "0m", "-1m", "soon":
         with pytest.raises(UserError, match="unit"):
             parse_duration(text)
+
+
+def test_a_recipe_in_a_benchmark_file_may_name_its_weights(tmp_path):
+    (path := tmp_path / "own.toml").write_text(
+        'dataset = "demo"\n[recipes.mine]\nbackbone = "resnet18.a1_in1k"\nweights = "mine.pt"'
+    )
+    assert str(one("mine", benchmark=path).backbones[0].weights) == "mine.pt"
+    assert not one("mine", benchmark=path, settings={"backbone": "resnet50"}).backbones[0].weights

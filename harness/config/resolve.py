@@ -144,6 +144,7 @@ def resolve(
     """Later layers win: defaults, `table`, the fidelity, the tables in `lower`, `settings`."""
     what = f"recipe {name}"
     table = DEFAULTS["recipe"] | table
+    weights = table.pop("weights", None)
     if "head" in settings:  # chosen first, so that the fidelity narrows it too
         table["head"] = settings["head"]
         settings = {**settings, "head": _parameters(settings["head"])}
@@ -153,6 +154,8 @@ def resolve(
         table["backbone"] = given * needed if len(given) == 1 else given
         settings = {**settings, "backbone": table["backbone"]}
     recipe = Recipe.parse(table, what)
+    if weights and "backbone" not in settings:
+        recipe = override(recipe, {"backbone.weights": weights}, what)
     reduced = {key: _at(value, fidelity) for key, value in recipe}
     recipe = Recipe.parse(reduced | DEFAULTS["fidelity"][fidelity], what)
     for layer in lower:

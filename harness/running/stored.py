@@ -30,7 +30,9 @@ def stored_row(session: Session, model: str) -> Row | None:
     if own := session.tracker.rows(result_key(session, model)):
         return own[0]
     if session.options.validation_only and (scored := session.tracker.rows(model)):
-        return scored[0].model_copy(update=dict(Scores(notes=scored[0].notes)) | {"predictions": None})
+        return scored[0].model_copy(
+            update=dict(Scores(notes=scored[0].notes)) | {"predictions": None}
+        )
     return None
 
 

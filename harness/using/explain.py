@@ -42,11 +42,11 @@ class Explanation:
     probability: float
     members: list[Maps]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, *, force: bool = False) -> None:
         if path.suffix.lower() not in (".png", ".jpg", ".pdf", ".svg"):
             raise UserError(f"Name the picture .png, .jpg, .pdf or .svg, unlike {path}.")
         figure = Figure(figsize=(10, 0.4 + 3.5 * len(self.members)), layout="constrained")
-        with plain_text(), writing(path) as scratch:
+        with plain_text(), writing(path, force=force) as scratch:
             figure.suptitle(f"{self.label}: {self.probability:.3f}")
             rows = figure.subplots(len(self.members), 3, squeeze=False)
             for maps, row in zip(self.members, rows, strict=True):
@@ -78,7 +78,7 @@ def explain(model: SavedModel, path: Path, label: str | None) -> Explanation:
 
 def _maps(member: SavedMember, image: Image, column: int) -> Maps:
     def log_odds(images: Tensor) -> Tensor:
-        return member.one_view(images).double().logit(eps=1e-12).float()
+        return member.one_view(images, precise=True).logit(eps=1e-15).float().to(images.device)
 
     size = len(image)
     # A median wipes lesions out and keeps the fundus's edge. A mean would only smear them.

@@ -18,9 +18,11 @@ from mlflow import pyfunc
 
 from harness.config.recipe import Recipe
 from harness.errors import UserError, cause
+from harness.evaluation.cases import Cases
 from harness.plugin_files import module_name, own_files
 from harness.registry import registry
-from harness.review.sheet import estimate, markdown_text
+from harness.review.rescoring import rescored
+from harness.review.sheet import caveats, estimate, markdown_text
 from harness.stores.files import writing
 from harness.stores.manifest import REFERENCE, Manifest, save_reference, weights_path
 from harness.terminal import say
@@ -35,11 +37,12 @@ REQUIRED = ("fundus-harness", "torch", "timm")
 CHECKPOINT_FOLDER = re.compile(r"(?<=weights=).*[/\\]")
 
 
-def export(model: SavedModel, out: Path) -> None:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"{out} exists already. Pass another --out.")
-    members = model.members
-    with writing(out) as folder:
+def export(model: SavedModel, out: Path, record: Cases | None, *, force: bool) -> None:
+    """`record` is of the model's data, if the work directory has that."""
+    if out.is_file():
+        raise UserError(f"{out} exists already, as a file. Name a folder with --out.")
+    with writing(out, force=force) as folder:
+        members = model.members
         logging.getLogger("mlflow").setLevel(logging.ERROR)
         needed = _needed(modules := _modules(model))
         loose = [file for file in registry().files if module_name(file) in modules]
@@ -51,6 +54,7 @@ def export(model: SavedModel, out: Path) -> None:
             code_paths=sorted(code) or None,
             metadata={"plugins": [file.name for file in loose]},
         )
+        model.manifest.result = rescored(model.manifest.result, model.folder, record)
         (manifest := _without_folders(model)).save(folder)
         for file in model.folder.glob("*.safetensors"):
             shutil.copyfile(file, folder / file.name)
@@ -142,6 +146,7 @@ def _card(
         members=zip(model.recipes, gaps, strict=True),
         thresholds=thresholds_of(model, Rule.parse("f1")),
         estimate=estimate,
+        caveats=caveats,
         needed=needed,
         loose=[file.name for file in loose],
     )

@@ -45,6 +45,8 @@ def predict(model: SavedModel, given: Sequence[Path], rule: Rule) -> Predictions
     thresholds, paths = thresholds_of(model, rule), _files(given)
     if model.manifest.result.protocol == "published":
         say("This model was trained under the published protocol, so its test rates are inflated.")
+    for warning in model.manifest.result.warnings:
+        say(f"Warning from this model's scoring: {warning}.")
     probabilities, unreadable = model.predict(paths)
     stems = Counter(path.stem for path in paths)
     paths = [path for path in paths if path not in unreadable]

@@ -63,29 +63,31 @@ class SavedMember(nn.Module):
                 what = f"the {self.recipe.backbone[place].title} backbone"
             raise changed(what, f"no longer fits its weights ({some(keys, 3)})") from None
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, precise: bool = False) -> Tensor:
+        """`precise` gives doubles on the CPU."""
+        found = self.one_view(images, precise)
         if self.recipe.flip_at_test:
-            return (self.one_view(images) + self.one_view(images.flip(3))) / 2
-        return self.one_view(images)
+            return (found + self.one_view(images.flip(3), precise)) / 2
+        return found
 
-    def one_view(self, images: Tensor) -> Tensor:
-        return self._read([body(images) for body in self.network.bodies], images)
+    def one_view(self, images: Tensor, precise: bool) -> Tensor:
+        return self._read([body(images) for body in self.network.bodies], images, precise)
 
     def predict(self, pixels: Array, shared: dict[object, Features]) -> Array:
         """`shared` holds what other members' frozen backbones have made of the same files."""
         recipe, images = self.recipe, hardware.as_images(torch.from_numpy(pixels))
         if not recipe.frozen or recipe.flip_at_test:
-            return np.asarray(self(images).cpu())
+            return np.asarray(self(images, precise=True))
         keys = [repr([one, recipe.preprocess, recipe.image_size]) for one in recipe.backbone]
         for key, body in zip(keys, self.network.bodies, strict=True):
             if key not in shared:
                 shared[key] = body(images)
-        return np.asarray(self._read([shared[key] for key in keys], images).cpu())
+        return np.asarray(self._read([shared[key] for key in keys], images, precise=True))
 
-    def _read(self, found: Sequence[Features], images: Tensor) -> Tensor:
+    def _read(self, found: Sequence[Features], images: Tensor, precise: bool) -> Tensor:
         if self.recipe.frozen and torch.is_inference_mode_enabled():  # rounded as in its run
             found = [Features(as_stored(f.map), f.summary.float()) for f in found]
-        return self.network.probabilities(self.network.read(found, images))
+        return self.network.probabilities(self.network.read(found, images), precise)
 
 
 class SavedModel:
