@@ -180,7 +180,7 @@ def test_values_and_durations():
     assert list(map(parse_value, texts)) == [3, 1e-4, True, "resnet50.a1_in1k", ["a", "b"]]
     assert list(map(parse_duration, ["90s", "15m", "1h30m", "0.5H"])) == [90, 900, 5400, 1800]
     for text in "15", "0m", "-1m", "soon":
-        with pytest.raises(UserError, match="unit"):
+        with pytest.raises(UserError, match="A time"):
             parse_duration(text)
 
 
@@ -188,5 +188,5 @@ def test_a_recipe_in_a_benchmark_file_may_name_its_weights(tmp_path):
     (path := tmp_path / "own.toml").write_text(
         'dataset = "demo"\n[recipes.mine]\nbackbone = "resnet18.a1_in1k"\nweights = "mine.pt"'
     )
-    assert str(one("mine", benchmark=path).backbones[0].weights) == "mine.pt"
+    assert one("mine", benchmark=path).backbones[0].weights.name == "mine.pt"
     assert not one("mine", benchmark=path, settings={"backbone": "resnet50"}).backbones[0].weights
