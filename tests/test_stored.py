@@ -50,7 +50,7 @@ def test_stored_figures_of_two_classes_become_the_positive_ones(tmp_path):
     assert then[1]["test"]["sensitivity"] == 0.5
     good, never = rows = api.leaderboard("eyes", work).rows
     assert [row.run_id for row in rows] == [row["run_id"] for row in then]
-    for figures in never.test, never.validation:
+    for figures in never.test, never.validation, never.train:
         assert (figures["sensitivity"], figures["specificity"], figures["ppv"]) == (0, 1, None)
     assert never.test["macro_auc"] == then[1]["test"]["macro_auc"]
     assert "predicts healthy for every image" in never.warnings and never.from_leader.value < 0

@@ -10,8 +10,9 @@ import numpy as np
 
 from harness.data.audit import MAY_LEAK
 from harness.errors import UserError
-from harness.evaluation.cases import Cases
+from harness.evaluation.cases import Cases, targets_of
 from harness.evaluation.outcomes import Outcomes
+from harness.evaluation.predictions import read_predictions
 from harness.evaluation.scoring import Scorer
 from harness.interfaces.metric import Metric
 from harness.interfaces.task import Task
@@ -66,6 +67,13 @@ def rescored(row: Row, model: Path, record: Cases | None) -> Row:
         for part in "validation", "test":
             if evidence := Evidence.load(model, part):
                 new = _with_part(new, part, task, evidence, record)
+        if task.binary and row.train:
+            new.train = dict.fromkeys(row.train)
+            if record:
+                train = record.part("train")
+                file = model.parent / "train_predictions.csv"
+                said = read_predictions(file, [case.id for case in train], task)
+                new.train = record.scorer.figures(targets_of(train), said)
     if record and not _knows_patients(record):
         new.notes = [*row.notes, f"no two images are known to be one patient's, {MAY_LEAK}"]
     return new
@@ -82,15 +90,10 @@ def _with_part(row: Row, part: str, task: Task, evidence: Evidence, record: Case
         sources = np.zeros(len(evidence.groups))
     scores = Scorer(task, metrics, score).report(*evidence, sources)
     changed = {k: v for k, v in scores.test.items() if k not in stored or not _same(v, stored[k])}
-
-    def without_changed(figures: Figures) -> Figures:
-        return figures | dict.fromkeys(figures.keys() & changed.keys() if task.binary else ())
-
     unsure = {name: NOT_REPEATED for name in stored if name not in names}
     update: dict[str, object] = {
         part: stored | changed,
         "scoring": SCORING,
-        "train": without_changed(row.train),  # those predictions are not in the folder
         "warnings": scores.warnings,
         "jackknife": scores.jackknife if score == row.score else None,
         "no_interval": unsure,
@@ -103,7 +106,8 @@ def _with_part(row: Row, part: str, task: Task, evidence: Evidence, record: Case
             name: labels for name, labels in row.undefined.items() if name not in names
         }
         update["per_source"] = {
-            name: without_changed(figures) | scores.per_source.get(name, {})
+            name: (dict.fromkeys(figures) if task.binary else figures)
+            | scores.per_source.get(name, {})
             for name, figures in row.per_source.items()
         }
     return row.model_copy(update=update)
@@ -121,16 +125,9 @@ def _metrics(
             if task.kind in (metric := build(Metric, spec)).tasks:
                 values = {name: value[0] for name, value in metric.compute(outcomes).items()}
                 # With no record, a metric's parameters may have been others than its defaults.
-                fits = (
-                    record
-                    or task.exclusive
-                    or all(
-                        _same(value, stored.get(name))
-                        for name, value in values.items()
-                        if value == value
-                    )
-                )
-                if fits and values.keys() & stored.keys():
+                defined = [name for name, value in values.items() if not np.isnan(value)]
+                repeats = all(_same(values[name], stored.get(name)) for name in defined)
+                if (record or task.exclusive or repeats) and values.keys() & stored.keys():
                     yield metric, list(values)
 
 

@@ -21,6 +21,7 @@ PYTHON
 cat >eyes.toml <<'TOML'
 data = "eyes"
 fidelity = "paper"
+score_training_part = true
 dataset = { name = "folders", classes = ["healthy", "ill"] }
 [defaults]
 backbone = { name = "timm", model = "test_resnet", pretrained = false }
