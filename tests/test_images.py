@@ -1,12 +1,15 @@
+import io
+import struct
 import sys
 import unicodedata
+import zlib
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pydicom
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin
 from pydicom.pixels import convert_color_space
 
 from harness.data import images
@@ -77,7 +80,7 @@ def test_palette(tmp_path):
     assert_reads_as(tmp_path / "a.png", pixels)
 
 
-@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".pnm"])
 @pytest.mark.parametrize("colour", [True, False])
 def test_16_bit_files(tmp_path, bits, suffix, colour):
@@ -86,9 +89,182 @@ def test_16_bit_files(tmp_path, bits, suffix, colour):
     assert_reads_as(path, CLEAN if colour else GREY)
 
 
-def test_a_dark_16_bit_image_stays_dark(tmp_path):
-    save_deep(tmp_path / "a.png", deep(CLEAN // 8, 16))
-    assert_reads_as(tmp_path / "a.png", CLEAN // 8)
+def shaded():
+    """A round field on black, with a small bright disc."""
+    rows, columns = np.mgrid[-120:120, -160:160]
+    light = 0.2 - rows / 4000 + 0.7 * np.exp(-(rows**2 + (columns - 50) ** 2) / 120)
+    pixels = light[..., None] * (255, 150, 60) + np.random.default_rng(0).normal(
+        0, 1, (240, 320, 3)
+    )
+    return (pixels * (np.hypot(rows, columns) < 115)[..., None]).astype(np.uint8)
+
+
+SHADED = shaded()
+
+
+def measured(pixels, bits):
+    """As a sensor gives it, with the values between those of 8 bits."""
+    noise = np.random.default_rng(0).uniform(-0.3, 0.3, pixels.shape)
+    return deep((pixels + noise).clip(0, 255), bits)
+
+
+def shifted(pixels, bits):
+    return pixels.astype(np.uint16) << (bits - 8)
+
+
+def marks(shape):
+    """How much of each pixel is covered by hot pixels, smooth text and a label of 4%."""
+    cover = np.zeros(shape[:2], np.uint8)
+    for line, size in enumerate((0.4, 0.8, 1.3), 1):
+        cv2.putText(cover, "OD 2024-01-05", (5, 30 * line), 0, size, 255, line, cv2.LINE_AA)
+    cover[-shape[0] // 10 :, : shape[1] * 2 // 5] = cover[5::50, 5::50] = 255
+    return cover[..., None] / 255
+
+
+def assert_marks_change_nothing_else(path, pixels, samples, colour=65535):
+    cover = marks(pixels.shape)
+    save_deep(path, np.round(samples * (1 - cover) + cover * colour).astype(np.uint16))
+    np.testing.assert_array_equal(read_image(path) * (cover == 0), pixels * (cover == 0))
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("widen", [deep, measured, shifted])
+@pytest.mark.parametrize("colour", [0, 65535, (30000, 30000, 0)])
+def test_hot_pixels_and_captions_do_not_set_the_scale(tmp_path, bits, widen, colour):
+    assert_marks_change_nothing_else(tmp_path / "a.png", SHADED, widen(SHADED, bits), colour)
+
+
+@pytest.mark.skipif(not FULL_SIZE.exists(), reason="needs the real images")
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_real_photographs_read_alike_at_any_depth(tmp_path, bits):
+    for path in sorted((FULL_SIZE.parent / "mured/images").iterdir())[bits::500]:
+        pixels = read_image(path)
+        assert_marks_change_nothing_else(tmp_path / "a.tif", pixels, measured(pixels, bits))
+
+
+@pytest.mark.parametrize("pixels", [CLEAN // 8, SHADED // 5, SHADED // 20])
+@pytest.mark.parametrize(("widen", "bits"), [(deep, 16), (shifted, 16), (deep, 12)])
+def test_a_dark_image_stays_dark(tmp_path, pixels, widen, bits):
+    save_deep(tmp_path / "a.png", widen(pixels, bits))
+    assert_reads_as(tmp_path / "a.png", pixels)
+
+
+def test_a_dark_image_in_the_high_bits_stays_dark(tmp_path):
+    save_deep(tmp_path / "a.png", measured(SHADED // 5, 12) << 4)
+    assert_reads_as(tmp_path / "a.png", SHADED // 5)
+
+
+def save_stating_depth(path, samples, bits):
+    if path.suffix == ".dcm":
+        save_dicom(path, samples, "MONOCHROME2", bits)
+    elif path.suffix == ".tif":
+        Image.fromarray(samples).save(path, tiffinfo={ExifTags.Base.MaxSampleValue: 2**bits - 1})
+    elif path.suffix == ".pgm":
+        path.write_bytes(b"P5 320 240 %d\n" % (2**bits - 1) + samples.astype(">u2").tobytes())
+    else:
+        png, chunk = cv2.imencode(".png", samples)[1].tobytes(), b"sBIT" + bytes([bits])
+        chunk = (1).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+        path.write_bytes(png[:33] + chunk + png[33:])
+
+
+@pytest.mark.parametrize(
+    ("name", "bits"),
+    [*((name, bits) for name in ("a.dcm", "a.tif", "a.png") for bits in (12, 16)), ("a.pgm", 12)],
+)
+def test_a_stated_depth_holds_for_a_dark_photograph(tmp_path, name, bits):
+    dark = SHADED[..., 0] // 5
+    save_stating_depth(tmp_path / name, measured(dark, bits), bits)
+    assert_reads_as(tmp_path / name, np.dstack([dark] * 3))
+
+
+@pytest.mark.parametrize(("name", "stated", "used"), [("a.png", 12, 16), ("a.dcm", 16, 12)])
+def test_samples_may_have_another_scale_than_the_stated_depth(tmp_path, name, stated, used):
+    save_stating_depth(tmp_path / name, measured(SHADED[..., 0], used), stated)
+    assert_reads_as(tmp_path / name, SHADED[..., [0, 0, 0]])
+
+
+def save_raw_tiff(path, body, **tags):
+    directory = TiffImagePlugin.ImageFileDirectory_v2()
+    tags |= {"ImageWidth": 64, "ImageLength": 48, "StripOffsets": 0, "StripByteCounts": len(body)}
+    for name, value in tags.items():
+        directory[ExifTags.Base[name]] = value
+    with path.open("wb") as file:
+        directory.save(file)
+        file.write(body)
+
+
+def test_a_tiff_with_packed_samples(tmp_path):
+    bits = np.unpackbits(deep(CLEAN, 10).astype(">u2").view(np.uint8)).reshape(-1, 16)[:, 6:]
+    tags = {"BitsPerSample": (10,) * 3, "SamplesPerPixel": 3, "PhotometricInterpretation": 2}
+    save_raw_tiff(tmp_path / "a.tif", np.packbits(bits).tobytes(), **tags)
+    assert_reads_as(tmp_path / "a.tif", CLEAN)
+    save_raw_tiff(tmp_path / "a.tif", np.packbits(bits).tobytes(), **tags, PlanarConfiguration=2)
+    with pytest.raises(UnreadableImageError, match="interleaved RGB"):
+        read_image(tmp_path / "a.tif")
+
+
+def test_a_tiff_in_which_zero_is_white(tmp_path):
+    body = deep(255 - GREY[..., 0], 16).tobytes()
+    save_raw_tiff(tmp_path / "a.tif", body, BitsPerSample=16, PhotometricInterpretation=0)
+    assert_reads_as(tmp_path / "a.tif", GREY)
+
+
+@pytest.mark.parametrize("opaque", [4095, 65535])
+def test_alpha_has_its_own_scale_and_hides_samples(tmp_path, opaque):
+    shown = COLUMNS[..., None] > 30
+    samples = np.where(shown, measured(CLEAN, 12), measured(CLEAN, 16))
+    save_deep(tmp_path / "a.png", np.dstack([samples, shown * opaque]).astype(np.uint16))
+    assert_reads_as(tmp_path / "a.png", CLEAN * shown)
+
+
+def save_pages(path, pages, format="TIFF", **options):
+    first, *rest = map(Image.fromarray, pages)
+    first.save(path, format, save_all=True, append_images=rest, **options)
+
+
+@pytest.mark.parametrize("steps", [(4, 1), (1, 4), (1, 2, 4), (4, 2, 1), (4, 1, 1)])
+@pytest.mark.parametrize("kind", ["8-bit", "12-bit", "BigTIFF", "MPO"])
+def test_the_full_size_page_is_read(tmp_path, steps, kind):
+    pixels = deep(GREY[..., 0], 12) if kind == "12-bit" else GREY
+    pages = [pixels[::step, ::step] for step in steps]
+    save_pages(tmp_path / "a", pages, kind if kind == "MPO" else "TIFF", big_tiff=kind == "BigTIFF")
+    assert_reads_as(tmp_path / "a", GREY, tolerance=4 if kind == "MPO" else 0)
+
+
+def test_a_photograph_below_its_thumbnail_is_read(tmp_path):
+    """The layout of TIFF/EP. The first page is at 8, and the header is made to skip it."""
+    content = io.BytesIO()
+    Image.fromarray(CLEAN).save(content, "TIFF")
+    tags = [(254, 4, 1, 1), (256, 4, 1, 16), (257, 4, 1, 12), (330, 4, 1, 8)]
+    top = struct.pack("<H", 4) + b"".join(struct.pack("<HHII", *tag) for tag in tags) + bytes(4)
+    data = content.getvalue()
+    (tmp_path / "a.tif").write_bytes(data[:4] + struct.pack("<I", len(data)) + data[8:] + top)
+    assert_reads_as(tmp_path / "a.tif", CLEAN)
+
+
+@pytest.mark.parametrize("format", ["TIFF", "MPO", "PNG"])
+def test_different_full_size_pages_are_refused(tmp_path, format):
+    save_pages(tmp_path / "a", [CLEAN, CLEAN[::-1]], format)
+    with pytest.raises(UnreadableImageError, match=r"different full-size pages|2 frames"):
+        read_image(tmp_path / "a")
+
+
+def test_a_jpeg_with_a_depth_map_or_a_stale_index_is_read(tmp_path):
+    save_pages(tmp_path / "a.jpg", [CLEAN, GREY[..., 0]], "MPO")
+    assert_reads_as(tmp_path / "a.jpg", CLEAN, tolerance=8)
+    data = (tmp_path / "a.jpg").read_bytes()
+    (tmp_path / "a.jpg").write_bytes(data[: data.rindex(b"\xff\xd8")])
+    assert_reads_as(tmp_path / "a.jpg", CLEAN, tolerance=8)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_tiff_cut_off_after_its_thumbnail_is_refused(tmp_path):
+    save_pages(tmp_path / "a.tif", [CLEAN[::4, ::4], CLEAN])
+    with Image.open(tmp_path / "a.tif") as file:
+        end = file.tag_v2.next
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes()[:end])
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        read_image(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize("bits", [8, 16])

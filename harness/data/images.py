@@ -1,12 +1,19 @@
 """Decodes image files to 8-bit RGB, and finds the fundus in the frame."""
 
+from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, ImageFile, ImageOps, TiffImagePlugin, UnidentifiedImageError
 from PIL import Image as Pillow
+from PIL import ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
+from PIL.ImageFile import ImageFile
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
+from harness.data.depth import FULL, STATED_16, UNSTATED, to_8_bits
+from harness.data.pages import full_size_pages, is_tiff, tiff_tags
 from harness.errors import UserError
 from harness.interfaces.task import Array, Image
 
@@ -30,14 +37,11 @@ def read_image(path: Path, at_least: int | None = None) -> Image:
     try:
         if path.suffix.lower() in DICOM_SUFFIXES:
             return _to_rgb(_decode_dicom(path), at_least)
-        with Pillow.open(path, formats=FORMATS) as file:
-            _check_size(*file.size)
-            if _is_deep(file):
-                return _to_rgb(_decode_deep(path, file), at_least)
-            if at_least:
-                file.draft(None, (at_least, at_least))  # A JPEG decodes at 1/2, 1/4 or 1/8 scale.
-            ImageOps.exif_transpose(file, in_place=True)
-            return _to_rgb(file, at_least)
+        pages = (_decode(page, at_least) for page in full_size_pages(path.read_bytes()))
+        image = next(pages)
+        if not all(_alike(image, other) for other in pages):
+            raise ValueError("it holds different full-size pages; save the photograph on its own")
+        return image
     except UnidentifiedImageError:
         cause = f"it is damaged, or is not one of {', '.join(FORMATS)} and DICOM (named .dcm)"
     except Pillow.DecompressionBombError:
@@ -45,6 +49,33 @@ def read_image(path: Path, at_least: int | None = None) -> Image:
     except Exception as error:  # Decoders raise nearly every kind of error on a damaged file.
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     raise UnreadableImageError(f"Can't read the image {path}: {cause.rstrip('.')}.")
+
+
+def _decode(data: bytes, at_least: int | None) -> Image:
+    """The first page of a file."""
+    if is_tiff(data):
+        tags = tiff_tags(data)
+        _check_size(tags[Tag.ImageWidth], tags[Tag.ImageLength])
+        if max(tags.get(Tag.BitsPerSample, (1,))) > 8:
+            return _to_rgb(_decode_deep_tiff(data, tags), at_least)
+    with Pillow.open(BytesIO(data), formats=FORMATS) as file:
+        _check_size(*file.size)
+        if file.format == "PNG" and (frames := getattr(file, "n_frames", 1)) > 1:
+            raise ValueError(f"it holds {frames} frames, not one photograph")
+        picture: Pillow.Image = file
+        if whites := _deep_whites(file, data):
+            picture = _deep_picture(_deep_samples(data), whites)
+            picture.info = {"exif": file.info.get("exif", b"")}
+        elif at_least:
+            file.draft(None, (at_least, at_least))  # A JPEG decodes at 1/2, 1/4 or 1/8 scale.
+        ImageOps.exif_transpose(picture, in_place=True)
+        return _to_rgb(picture, at_least)
+
+
+def _alike(one: Image, other: Image) -> bool:
+    """Whether two pages are one picture, but for size and compression."""
+    first, second = (cv2.resize(x, (64, 64), interpolation=cv2.INTER_AREA) for x in (one, other))
+    return bool(cv2.absdiff(first, second).mean() < 1)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -63,31 +94,65 @@ def _to_rgb(picture: Pillow.Image, at_least: int | None) -> Image:
     return np.array(picture)
 
 
-def _is_deep(file: ImageFile.ImageFile) -> bool:
-    """Whether samples exceed 8 bits. Pillow would clip grey ones and drop colour's low byte."""
-    if isinstance(file, TiffImagePlugin.TiffImageFile):
-        return bool(max(file.tag_v2.get(ExifTags.Base.BitsPerSample, (1,))) > 8)
-    if file.format == "PNG":
-        return ";16" in str(file.tile[0].args)
-    if file.format == "PPM":
-        layout = file.tile[0].args  # The raw mode, with the largest value unless that is 255.
-        return file.mode == "I" or (isinstance(layout, tuple) and layout[-1] > 255)
-    return False
+def _deep_whites(file: ImageFile, data: bytes) -> Sequence[int]:
+    """What white may be, if samples exceed 8 bits. Pillow would clip them, or drop the low byte."""
+    layout = file.tile[0].args if file.tile else None
+    if file.format == "PNG" and ";16" in str(layout):
+        # Pillow skips the sBIT chunk. The standard has such samples scaled up; not all writers do.
+        if not (bits := _significant_bits(data)):
+            return UNSTATED
+        return sorted({2**bits - 1, FULL})
+    if file.format == "PPM":  # The raw mode, with the largest value unless that is 255 or 65535.
+        largest = layout[-1] if isinstance(layout, tuple) else FULL if file.mode == "I" else 255
+        return UNSTATED if largest == FULL else [largest] if largest > 255 else []
+    return []
 
 
-def _decode_deep(path: Path, file: ImageFile.ImageFile) -> Pillow.Image:
-    samples = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+def _significant_bits(png: bytes) -> int | None:
+    start = 8
+    while (kind := png[start + 4 : start + 8]) not in (b"IDAT", b""):
+        if kind == b"sBIT":
+            return png[start + 8]
+        start += 12 + int.from_bytes(png[start : start + 4])
+    return None
+
+
+def _deep_samples(data: bytes) -> Array:
+    samples = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if samples is None:
         raise ValueError("its pixel data is truncated or damaged")
     if samples.dtype != np.uint16:
         raise ValueError(f"its samples are {samples.dtype}; save it with 8 or 16 unsigned bits")
-    picture = Pillow.fromarray(_to_8_bits(samples if samples.ndim == 2 else samples[..., 2::-1]))
-    if samples.ndim == 3 and samples.shape[2] == 4:
-        picture.putalpha(Pillow.fromarray(_to_8_bits(samples[..., 3])))
-    if file.format != "TIFF":  # OpenCV turns a TIFF upright itself.
-        picture.info = {"exif": file.info.get("exif", b"")}
-        ImageOps.exif_transpose(picture, in_place=True)
-    return picture
+    return samples
+
+
+def _deep_picture(samples: Array, whites: Sequence[int]) -> Pillow.Image:
+    """`samples` are grey, BGR or BGRA."""
+    if samples.ndim == 2:
+        return Pillow.fromarray(to_8_bits(samples, whites))
+    alpha = samples[..., 3] if samples.shape[2] == 4 else None
+    return Pillow.fromarray(to_8_bits(samples[..., 2::-1], whites, alpha))
+
+
+def _decode_deep_tiff(data: bytes, tags: ImageFileDirectory_v2) -> Pillow.Image:
+    """OpenCV turns it upright, and moves samples of 10 to 14 bits into the high bits of 16."""
+    colours, channels = tags.get(Tag.PhotometricInterpretation), tags.get(Tag.SamplesPerPixel, 1)
+    # It would scramble separate planes without an error.
+    if channels > 1 and (colours != 2 or tags.get(Tag.PlanarConfiguration) == 2):
+        raise ValueError("above 8 bits, a TIFF must be grey or interleaved RGB; save it as a PNG")
+    bits, largest = max(tags[Tag.BitsPerSample]), int(np.max(tags.get(Tag.MaxSampleValue, 0)))
+    whites: Sequence[int] = UNSTATED
+    if bits < 16:
+        whites = [(2**bits - 1) << (16 - bits)]
+    elif largest == FULL:
+        whites = STATED_16
+    elif largest in UNSTATED:  # Any other value is just the image's brightest.
+        whites = [largest]
+    samples = _deep_samples(data)
+    if tags.get(Tag.ExtraSamples) == (0,):  # The fourth sample is not alpha.
+        samples = samples[..., :3]
+    picture = _deep_picture(samples, whites)
+    return ImageOps.invert(picture) if colours == 0 else picture
 
 
 def _decode_dicom(path: Path) -> Pillow.Image:
@@ -106,16 +171,9 @@ def _decode_dicom(path: Path) -> Pillow.Image:
     samples, bits = dataset.pixel_array, dataset.BitsStored  # pydicom turns YBR into RGB.
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         samples, bits = apply_color_lut(samples, dataset), 16
-    elif dataset.PhotometricInterpretation == "MONOCHROME1":
-        return ImageOps.invert(Pillow.fromarray(_to_8_bits(samples, bits)))
-    return Pillow.fromarray(_to_8_bits(samples, bits))
-
-
-def _to_8_bits(samples: Array, bits: int = 16) -> Array:
-    if bits == 16:  # Cameras put 8 or 12 bits into 16 without saying so.
-        brightest = samples.max()
-        bits = next(depth for depth in (8, 12, 16) if brightest < 2**depth)
-    return cv2.convertScaleAbs(samples.clip(min=0), alpha=255 / (2**bits - 1))
+    picture = Pillow.fromarray(to_8_bits(samples, STATED_16 if bits == 16 else [2**bits - 1]))
+    inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
+    return ImageOps.invert(picture) if inverted else picture
 
 
 def field_of_view(image: Image) -> tuple[slice, slice]:
