@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -48,9 +49,22 @@ def cropped(image: Array, share: float) -> Array:
     return image[top:-top, left:-left]
 
 
-def compressed(image: Array) -> Array:
-    encoded = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 30])[1]
+def compressed(image: Array, quality: int = 30) -> Array:
+    encoded = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
     return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))
+
+
+def turned(image: Array, least: float = 0, most: float = 360, **options: Any) -> Array:
+    """By an angle that depends on the image, either way. Corners are black unless `fillcolor`."""
+    random = np.random.default_rng(int(image.sum()))
+    degrees = random.uniform(least, most) * random.choice([-1, 1])
+    picture = PIL.Image.fromarray(image).rotate(degrees, PIL.Image.Resampling.BILINEAR, **options)
+    return np.asarray(picture)
+
+
+def exported(image: Array, side: int = 416) -> Array:
+    """Stretched to a square and recompressed, as augmentation services do."""
+    return compressed(cv2.resize(image, (side, side), interpolation=cv2.INTER_AREA), 75)
 
 
 ALTERATIONS: dict[str, Callable[[Array], Array]] = {
@@ -67,6 +81,22 @@ ALTERATIONS: dict[str, Callable[[Array], Array]] = {
     "recoloured, cropped, turned, resized": lambda image: resized(
         cropped(moved(recoloured(image), -5), 0.9), 256
     ),
+    "mirrored": lambda image: image[:, ::-1],
+    "mirrored top to bottom, JPEG quality 30": lambda image: compressed(image[::-1]),
+    "quarter turn, 224 px": lambda image: resized(np.rot90(image), 224),
+    "turned 15° to 45°": lambda image: turned(image, 15, 45),
+    "any turn": turned,
+    "any turn in a larger frame": lambda image: turned(image, expand=True),
+    "any turn, white corners": lambda image: turned(image, fillcolor="white"),
+    "any turn, shifted 5%": lambda image: moved(turned(image), 0, 0.05),
+    "any turn, cropped to 85%": lambda image: cropped(turned(image), 0.85),
+    "mirrored, any turn, recoloured, 224 px": lambda image: compressed(
+        resized(turned(recoloured(image[:, ::-1])), 224), 75
+    ),
+    "stretched to a square, mirrored, turned up to 15°": lambda image: compressed(
+        turned(exported(image)[:, ::-1], 0, 15), 75
+    ),
+    "stretched to a square, any turn": lambda image: compressed(turned(exported(image)), 75),
 }
 
 

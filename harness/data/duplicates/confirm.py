@@ -1,10 +1,12 @@
 """Whether two images show one eye: align them by landmarks, then compare all that overlaps."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
 from harness.data.duplicates.neighbours import inner_products
-from harness.data.duplicates.vessels import LEVELS, SIZE, Vessels, find_ridges
+from harness.data.duplicates.vessels import LEVELS, SIZE, Vessels, find_ridges, mirrored
 from harness.interfaces.task import Array
 
 LEAST_SIMILARITY = 0.6 * 127**2
@@ -18,17 +20,38 @@ LINE_FLOOR = 0.003
 COPY_DETAIL = 0.9
 
 
-def kind_of_match(first: Vessels, second: Vessels) -> str | None:
-    """Either "copy" or "same eye", or None for different eyes.
+class _View(NamedTuple):
+    """An image's vessels, with the descriptors that a comparison uses."""
 
-    Both detail and lines must agree. Dust on one lens makes the detail of different eyes agree,
-    but it is round. Vessels run in like directions in all eyes, but not in the same places.
-    """
+    contrast: Array
+    points: Array
+    descriptors: Array
+
+
+def upright_match(first: Vessels, second: Vessels) -> str | None:
+    """Either "copy" or "same eye", or None for different eyes."""
+    return _match(*(_View(v.contrast, v.points, v.upright) for v in (first, second)))
+
+
+def turned_match(first: Vessels, second: Vessels) -> str | None:
+    """As `upright_match`, for images that may be turned by any angle, and mirrored."""
+    one, other = (_View(v.contrast, v.points, v.radial) for v in (first, second))
+    points = one.points * (1, -1) + (0, SIZE - 1)
+    mirror = _View(one.contrast[::-1], points, mirrored(one.descriptors))
+    return _match(one, other) or _match(mirror, other)
+
+
+def _match(first: _View, second: _View) -> str | None:
     # With few landmarks in common, the fit can fail in one direction and hold in the other.
     return _compare(first, second) or _compare(second, first)
 
 
-def _compare(first: Vessels, second: Vessels) -> str | None:
+def _compare(first: _View, second: _View) -> str | None:
+    """Both detail and lines must agree.
+
+    Dust on one lens makes the detail of different eyes agree, but it is round. Vessels run in like
+    directions in all eyes, but not in the same places.
+    """
     if (transform := _align(first, second)) is None:
         return None
     moved = cv2.warpAffine(first.contrast.astype(np.float32), transform, (SIZE, SIZE))
@@ -45,7 +68,7 @@ def _compare(first: Vessels, second: Vessels) -> str | None:
     return "copy" if detail >= COPY_DETAIL else "same eye"
 
 
-def _align(first: Vessels, second: Vessels) -> Array | None:
+def _align(first: _View, second: _View) -> Array | None:
     """The affine map from the first image to the second, if enough landmarks agree on one."""
     similarity = inner_products(first.descriptors, second.descriptors)
     best = similarity.argmax(axis=1)

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
 
 from harness import allocation
-from harness.data.duplicates.confirm import kind_of_match
 from harness.data.duplicates.linking import link
 from harness.data.duplicates.vessels import SIZE, Vessels, trace_vessels
 from harness.data.images import UnreadableImageError, read_image
@@ -78,8 +78,7 @@ def _match(files: Mapping[str, Sequence[Path]], cache: Path) -> list[tuple[str, 
 
     with ThreadPoolExecutor(allocation.cpus()) as pool:
         _trace_all(files, store, pool)
-        points, descriptors = store.read(digests, "points"), store.read(digests, "descriptors")
-        links = link(points, descriptors, lambda *pair: kind_of_match(*map(vessels, pair)), pool)
+        links = link(partial(store.read, digests), vessels, pool)
     return [(digests[one], digests[other], kind) for one, other, kind in links]
 
 

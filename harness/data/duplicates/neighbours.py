@@ -11,17 +11,18 @@ import numpy as np
 
 from harness.interfaces.task import Array
 
-TREES = 10
 LEAF = 400
 BLOCK = 8
 
 
-def nearest_rows(vectors: Array, owners: Array, pool: Executor) -> Array:
-    """[rows, TREES]: for each row, the nearest that each tree finds among other owners' rows.
+def nearest_rows(vectors: Array, owners: Array, trees: int, pool: Executor) -> Array:
+    """[rows, trees]: for each row, the nearest that each tree finds among other owners' rows.
 
     A row that was found already, or none at all, is -1.
     """
-    found = np.stack(list(pool.map(partial(_search_tree, vectors, owners), range(TREES))), axis=1)
+    if not len(vectors):
+        return np.empty((0, trees), np.int32)
+    found = np.stack(list(pool.map(partial(_search_tree, vectors, owners), range(trees))), axis=1)
     found.sort(axis=1)
     found[:, 1:][found[:, 1:] == found[:, :-1]] = -1
     return found

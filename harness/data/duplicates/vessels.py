@@ -23,7 +23,8 @@ GRID = np.array([-12, -4, 4, 12])
 class Vessels(NamedTuple):
     contrast: Array  # int8 [SIZE, SIZE]: positive where darker than the surroundings, 0 outside
     points: Array  # uint8 [LANDMARKS, 2]: x and y, the strongest first; unused rows are 0
-    descriptors: Array  # int8 [LANDMARKS, 48]: of length 127; unused rows are 0
+    upright: Array  # int8 [LANDMARKS, 48]: descriptors, of length 127; unused rows are 0
+    radial: Array  # the same, but facing away from the centre, so a turn leaves them as they are
 
 
 def trace_vessels(image: Image) -> Vessels:
@@ -32,7 +33,7 @@ def trace_vessels(image: Image) -> Vessels:
         inside[:] = 0
     contrast = _contrast(green, inside)
     points = np.zeros((LANDMARKS, 2), np.uint8)
-    descriptors = np.zeros((LANDMARKS, 3 * len(GRID) ** 2), np.int8)
+    upright, radial = np.zeros((2, LANDMARKS, 3 * len(GRID) ** 2), np.int8)
     ridges = find_ridges(contrast)
     count = min(LANDMARKS, 2 * max(image.shape[:2]) // 3 + 1)  # in a thumbnail the rest are noise
     found = cv2.goodFeaturesToTrack(
@@ -40,9 +41,11 @@ def trace_vessels(image: Image) -> Vessels:
     )
     if found is not None:
         points[: len(found)] = found[:, 0]
-        descriptors[: len(found)] = _describe(ridges, found[:, 0].astype(int))
+        smooth = [cv2.GaussianBlur(ridge, (15, 15), 3.2) for ridge in ridges]
+        upright[: len(found)] = _describe(smooth, found[:, 0], np.zeros(len(found)))
+        radial[: len(found)] = _describe(smooth, found[:, 0], polar(found[:, 0])[1])
     levels = np.copysign(np.clip(np.abs(contrast) * LEVELS, 1, 127), contrast) * inside
-    return Vessels(levels.astype(np.int8), points, descriptors)
+    return Vessels(levels.astype(np.int8), points, upright, radial)
 
 
 def _retina(image: Image) -> tuple[Array, Array]:
@@ -85,12 +88,33 @@ def find_ridges(contrast: Array) -> list[Array]:
     return [strength, cosine * scale, sine * scale]
 
 
-def _describe(ridges: list[Array], points: Array) -> Array:
-    """Upright descriptors: fundus cameras turn little, and direction tells vessels apart."""
-    x = (points[:, 0, None, None] + GRID).clip(0, SIZE - 1)
-    y = (points[:, 1, None, None] + GRID[:, None]).clip(0, SIZE - 1)
-    samples = np.stack([cv2.GaussianBlur(ridge, (15, 15), 3.2)[y, x] for ridge in ridges], 1)
-    samples[:, 0] -= samples[:, 0].mean((1, 2), keepdims=True)
-    flat = samples.reshape(len(points), -1)
+def polar(points: Array) -> tuple[Array, Array]:
+    """The distance from the centre, and the angle around it in radians."""
+    x, y = np.moveaxis(points - np.float32((SIZE - 1) / 2), -1, 0)
+    return np.hypot(x, y), np.arctan2(y, x)
+
+
+def mirrored(descriptors: Array) -> Array:
+    """The descriptors of the same landmarks in the image mirrored top to bottom."""
+    grids = descriptors.reshape(-1, 3, len(GRID), len(GRID))[:, :, ::-1]
+    signs = np.array([1, 1, -1], np.int8)[:, None, None]
+    return (grids * signs).reshape(descriptors.shape)
+
+
+def slant(descriptors: Array) -> Array:
+    """Which way the lines around each landmark lean. A mirror changes its sign."""
+    lean: Array = descriptors[:, -(len(GRID) ** 2) :].sum(axis=1)
+    return lean
+
+
+def _describe(ridges: list[Array], points: Array, angles: Array) -> Array:
+    """The lines around each landmark, on a grid that is turned by its angle."""
+    turns = np.exp(1j * angles).astype(np.complex64)[:, None, None]
+    places = (points @ (1, 1j))[:, None, None] + turns * (GRID + 1j * GRID[:, None])
+    x, y = (np.rint(axis).astype(int).clip(0, SIZE - 1) for axis in (places.real, places.imag))
+    strength, cosine, sine = (ridge[y, x] for ridge in ridges)
+    directions = (cosine + 1j * sine) * turns.conj() ** 2
+    strength -= strength.mean((1, 2), keepdims=True)
+    flat = np.stack([strength, directions.real, directions.imag], 1).reshape(len(points), -1)
     scaled: Array = np.rint(127 * flat / (np.linalg.norm(flat, axis=1, keepdims=True) + 1e-6))
     return scaled
