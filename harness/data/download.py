@@ -1,18 +1,26 @@
 """Downloads and extracts zip archives."""
 
+import errno
+import hashlib
 import shutil
 import zlib
 from pathlib import Path, PureWindowsPath
 from zipfile import BadZipFile, ZipFile
 
-import pooch
-
 from harness.data.folders import files_under, named
+from harness.data.remote import RemoteArchive
 from harness.errors import UserError
+from harness.stores.files import PARTIAL
+from harness.stores.keys import key_of
+from harness.stores.locks import locked
 from harness.terminal import progress, say
 
 MAX_GIGABYTES: float = 30
 """The most that one archive may expand to."""
+
+
+class _NoRoomError(UserError):
+    """The archive may be sound, but the disk is too full for its content."""
 
 
 def download(url: str, folder: Path, known_hash: str | None = None) -> None:
@@ -22,24 +30,34 @@ def download(url: str, folder: Path, known_hash: str | None = None) -> None:
     """
     say(f"Downloading {url}")
     folder.mkdir(parents=True, exist_ok=True)
-    archive = folder / ".download.zip"
-    try:
-        # pooch.retrieve would log advice for programmers whenever no hash is known.
-        pooch.HTTPDownloader(progressbar=True, chunk_size=2**18)(url, str(archive), None)
-    except OSError as error:  # Those of `requests` too.
-        raise UserError(f"The download of {url} failed: {error}") from None
-    if known_hash:
-        check_hash(archive, known_hash, what=f"The download of {url}")
-    extract(archive, folder, what=f"the download of {url}")
-    archive.unlink()
+    kept = _outlasting(folder) / f"{PARTIAL}download-{key_of(url)[:8]}"
+    with locked(Path(f"{kept}.lock"), "Waiting for another command's download."):
+        archive = RemoteArchive(url, kept).fetch()
+        try:
+            if known_hash:
+                check_hash(archive, known_hash, what=f"The download of {url}")
+            extract(archive, folder, what=f"the download of {url}")
+        except UserError as error:
+            if not isinstance(error, _NoRoomError):
+                shutil.rmtree(kept)  # The next command would find it just as wrong.
+            raise
+        shutil.rmtree(kept)
     for inner in named(files_under(folder), "*.zip"):
         extract(inner, inner.with_suffix(""), what=inner.name)
         inner.unlink()
 
 
+def _outlasting(folder: Path) -> Path:
+    """`folder`, or if that is within a write that a failure removes, the place of that write."""
+    return next((path.parent for path in folder.parents if path.name.startswith(PARTIAL)), folder)
+
+
 def check_hash(path: Path, known_hash: str, what: str) -> None:
     algorithm, _, expected = known_hash.partition(":")
-    if (found := pooch.file_hash(str(path), algorithm)) != expected:
+    with path.open("rb") as file:
+        # Systems in FIPS mode refuse MD5 otherwise.
+        digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
+    if (found := digest.hexdigest()) != expected:
         raise UserError(
             f"{what} is not the published file: its {algorithm} hash is {found}, not {expected}."
         )
@@ -57,14 +75,19 @@ def extract(archive: Path, folder: Path, what: str) -> None:
         size = sum(member.file_size for member in members) / 1e9
         if size > MAX_GIGABYTES:
             raise _refusal(what, f"it expands to {size:.1f} GB; the limit is {MAX_GIGABYTES} GB")
+        no_room = _NoRoomError(
+            f"Can't extract {what}: the disk of {folder} lacks the {size:.1f} GB that it needs."
+        )
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if size > shutil.disk_usage(folder).free / 1e9:
-                raise _refusal(what, f"the disk of {folder} lacks the {size:.1f} GB that it needs")
+                raise no_room
             for member in progress(members, "Extracting", len(members)):
                 zipped.extract(member, folder)
         # RuntimeError stands for a password or an unknown compression method.
         except (BadZipFile, EOFError, OSError, RuntimeError, zlib.error) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise no_room from None
             raise _refusal(what, str(error)) from None
 
 

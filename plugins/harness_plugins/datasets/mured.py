@@ -1,19 +1,14 @@
 """MuReD: 2208 images with 20 labels, drawn from RFMiD, STARE and ARIA."""
 
-import shutil
 from pathlib import Path
 from typing import ClassVar
 
-from harness.data.download import check_hash, checksums, extract
+from harness.data.download import check_hash, checksums
 from harness.data.folders import is_hidden, is_image, named
 from harness.data.tables import flags, read_table
 from harness.errors import UserError
 from harness.interfaces.dataset import Example, Listing, Part
 from harness.interfaces.task import Task
-from harness.stores.files import atomic
-from harness.stores.keys import file_key, key_of
-from harness.stores.locks import locked
-from harness.terminal import say
 from harness_plugins.datasets.public import DataFolder, PublicDataset, ids
 
 LABELS = (
@@ -59,21 +54,11 @@ class Mured(PublicDataset):
         archives = named(_beside(data, tables["train"]), "images.zip")
         if not archives:
             return folder
-        members = checksums(archives[0])
-        zipped = {path.name for path in map(Path, members) if is_image(path)}
+        zipped = {path.name for path in map(Path, checksums(archives[0])) if is_image(path)}
         present = {path.name for path in data.images(tables["train"], "*").paths}
         if all(map(is_hidden, zipped - present)):
             return folder
-        key = key_of(members, [file_key(path) for path in tables.values()])
-        unpacked = cache / f"mured-{key}"
-        with locked(unpacked.with_suffix(".lock")):
-            if not unpacked.exists():
-                say(f"Extracting {archives[0]} into {unpacked}, once.")
-                with atomic(unpacked) as scratch:
-                    extract(archives[0], scratch / "images", what=str(archives[0]))
-                    for path in tables.values():
-                        shutil.copyfile(path, scratch / path.name)
-        return unpacked
+        return self.extracted(archives[:1], list(tables.values()), cache)
 
     def verify(self, data: DataFolder) -> None:
         for part, path in _tables(data).items():

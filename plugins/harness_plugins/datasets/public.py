@@ -1,5 +1,6 @@
 """What the readers of the public sets share."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -7,12 +8,16 @@ from typing import ClassVar
 
 import pandas as pd
 
-from harness.data.download import download
+from harness.data.download import checksums, download, extract
 from harness.data.folders import ImageIndex, files_under, is_image, named, the_one
 from harness.data.tables import UNKNOWN, folded, plain
 from harness.errors import UserError
 from harness.interfaces.dataset import Dataset, Example, Listing
 from harness.interfaces.task import Task
+from harness.stores.files import atomic
+from harness.stores.keys import file_key, key_of
+from harness.stores.locks import locked
+from harness.terminal import say
 
 DR_GRADES = Task("ordinal", ("0", "1", "2", "3", "4"))
 
@@ -47,6 +52,20 @@ class PublicDataset(Dataset):
     def verify(self, data: "DataFolder") -> None:
         """Refuse a download that is not the set, before it is kept for good."""
         self.read(data.folder)
+
+    def extracted(self, archives: Sequence[Path], tables: Sequence[Path], cache: Path) -> Path:
+        """A folder in `cache` with each archive's content under its name, beside the tables."""
+        key = key_of(*map(checksums, archives), [file_key(path) for path in tables])
+        unpacked = cache / f"{self.name}-{key}"
+        with locked(unpacked.with_suffix(".lock")):
+            if not unpacked.exists():
+                with atomic(unpacked) as scratch:
+                    for archive in archives:
+                        say(f"Extracting {archive} into {unpacked}, once.")
+                        extract(archive, scratch / archive.stem.lower(), what=str(archive))
+                    for path in tables:
+                        shutil.copyfile(path, scratch / path.name)
+        return unpacked
 
     def absent(self, problem: str) -> AbsentError:
         return AbsentError(f"{problem}\n{self.how_to_get}, and pass the folder with --data DIR.")

@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
-from harness.data.folders import ImageIndex
+from harness.data.download import checksums
+from harness.data.folders import ImageIndex, files_under, named
 from harness_plugins.datasets.public import DataFolder
 from harness_plugins.datasets.rfmid import Rfmid
+
+PART_ARCHIVES = ("Training_set.zip", "Validation_set.zip", "Test_set.zip")
 
 
 class Rfmid2(Rfmid):
@@ -16,7 +19,20 @@ class Rfmid2(Rfmid):
         "CC BY 4.0."
     )
     url = "https://zenodo.org/records/7505822/files/RFMiD2_0.zip"
+    archive_hash = "md5:f9fe268dd74825fd89a9e212c1e48624"
     how_to_get = f"Download RFMiD 2.0 from {url}, unzip it"
+
+    def unpack(self, folder: Path, cache: Path) -> Path:
+        """The published archive holds a further zip for each part."""
+        files = files_under(folder)
+        if len(named(files, "RFMiD_2_*_labels.csv")) >= len(PART_ARCHIVES):
+            return folder
+        for training in named(files, PART_ARCHIVES[0]):
+            archives = named((f for f in files if f.parent == training.parent), *PART_ARCHIVES)
+            # RFMiD's own archives have like names.
+            if named(map(Path, checksums(training)), "RFMiD_2_*_labels.csv"):
+                return self.extracted(archives, [], cache)
+        return folder
 
     def _table(self, data: DataFolder, word: str) -> Path:
         return data.table(f"RFMiD_2_{word}_labels.csv")
