@@ -91,6 +91,17 @@ def test_each_kind_is_found_among_strangers(tmp_path, strangers):
     ]
 
 
+@pytest.mark.parametrize("mirror", [1, -1])
+def test_mirrored_and_turned_copies_are_found(tmp_path, strangers, mirror):
+    angles = [0, 25, 45, 90, 133, 180, 200, 270, 301, 340]
+    copies = [
+        PIL.Image.fromarray(image[:, ::mirror]).rotate(angle, expand=angle % 2).resize((280, 280))
+        for image, angle in zip(strangers, angles, strict=True)
+    ]
+    pairs = search(save(tmp_path, strangers + list(map(np.array, copies))), tmp_path)
+    assert pairs == [Pair(index, index + 10, "copy") for index in range(10)]
+
+
 def test_identical_files_share_their_copies(tmp_path, strangers):
     paths = save(tmp_path, [strangers[0], strangers[0] // 2, strangers[0]])
     assert search(paths, tmp_path) == [
@@ -218,8 +229,14 @@ def test_torch_is_not_imported():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-SAME_EYE = [("im0005", "im0168"), ("539", "1437"), ("538", "1436"), ("295", "298")]
-"""The second and third are the right and the left eye of one person."""
+SAME_EYE = [
+    ("im0005", "im0168"),
+    ("539", "1437"),
+    ("538", "1436"),
+    ("295", "298"),
+    ("im0190", "im0191"),
+]
+"""The second and third are the right and the left eye of one person. The last is upside down."""
 ONE_DUSTY_LENS = ["1522", "1545", "1640", "1654", "1690", "1708"]
 
 
@@ -228,6 +245,22 @@ def test_mured_leaks_are_found_but_not_fellow_eyes_or_dust(tmp_path):
     names = [*(name for pair in SAME_EYE for name in pair), *ONE_DUSTY_LENS, *range(100, 120)]
     paths = [MURED / f"{name}.jpg" for name in names if (MURED / f"{name}.jpg").exists()]
     assert named(search(paths, tmp_path), paths) == set(map(frozenset, SAME_EYE))
+
+
+@real_data
+def test_an_augmented_export_is_grouped_by_eye(tmp_path):
+    """It holds no originals. A mirrored right eye resembles the left one, and must stay apart."""
+    random, paths = np.random.default_rng(0), []
+    names = ["538", "539", *ONE_DUSTY_LENS[:2], "im0005"]
+    for name in names:
+        image = PIL.Image.open(MURED / f"{name}.jpg").resize((416, 416))
+        for copy in image, image.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT), image:
+            paths.append(tmp_path / f"{len(paths)}.jpg")
+            copy.rotate(random.uniform(0, 360), PIL.Image.Resampling.BILINEAR).save(paths[-1])
+    groups = DisjointSet(range(len(paths)))
+    for pair in search(paths, tmp_path):
+        groups.merge(pair.first, pair.second)
+    assert groups.subsets() == [{first, first + 1, first + 2} for first in range(0, len(paths), 3)]
 
 
 @real_data
@@ -247,8 +280,11 @@ def test_the_idrid_leak_is_found(tmp_path):
         lambda image: image.resize((200, 170)),
         lambda image: image.crop([int(side * at) for at in (0.08, 0.92) for side in image.size]),
         lambda image: image.rotate(8, PIL.Image.Resampling.BILINEAR, translate=(15, -10)),
+        lambda image: image.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT),
+        lambda image: image.transpose(PIL.Image.Transpose.TRANSVERSE).resize((224, 224)),
+        lambda image: image.rotate(140, PIL.Image.Resampling.BILINEAR, translate=(10, 5)),
     ],
-    ids=["grey", "brightened", "resized", "cropped", "turned"],
+    ids=["grey", "brightened", "resized", "cropped", "turned", "mirrored", "both", "turned-far"],
 )
 def test_altered_photographs_are_found(tmp_path, alter):
     originals = sorted(MURED.iterdir())[50::220]
