@@ -149,6 +149,16 @@ def test_a_dark_image_stays_dark(tmp_path, pixels, widen, bits):
     assert_reads_as(tmp_path / "a.png", pixels)
 
 
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+def test_a_picture_without_shading_keeps_its_scale(tmp_path, bits):
+    noise = np.random.default_rng(0).integers(0, 256, (48, 64))
+    for plane in noise, 200 * (COLUMNS > 40):
+        samples = deep(plane, bits)
+        samples[0, 0], plane[0, 0] = 65535, 255
+        save_deep(tmp_path / "a.png", samples)
+        assert_reads_as(tmp_path / "a.png", np.dstack([plane] * 3))
+
+
 def test_a_dark_image_in_the_high_bits_stays_dark(tmp_path):
     save_deep(tmp_path / "a.png", measured(SHADED // 5, 12) << 4)
     assert_reads_as(tmp_path / "a.png", SHADED // 5)

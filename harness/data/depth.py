@@ -59,7 +59,7 @@ def _white(samples: Array, whites: Sequence[int]) -> int:
     for white in reversed(enough):
         if white > 255 and spaced_by(white / 255):
             return white
-    padding = next(2**bits for bits in range(8, -1, -1) if spaced_by(2**bits))
+    padding = next(1 << bits for bits in range(8, -1, -1) if spaced_by(2**bits))
     if padding == 256 or (padding > 1 and brightest >= 256 * padding):  # in the high bits
         return whites[-1] + 1 - padding
     return enough[0] + 1 - min(padding, (enough[0] + 1) // 256)
@@ -70,6 +70,6 @@ def _brightest(plane: Array, flat: Array) -> int:
     five = np.ones((5, 5), np.uint8)
     least, most = cv2.erode(plane, five), cv2.dilate(plane, five)
     shaded = (most < 1.25 * least) & (cv2.dilate(flat.view(np.uint8), five) == 0)
-    # A drawing may be flat all over, and no caption fills three quarters of what is lit.
+    # A picture may be flat or noisy all over, but no caption fills half of what is lit.
     lit = plane[plane > 0]
-    return int(least.max(where=shaded, initial=int(np.percentile(lit, 25)) if lit.size else 0))
+    return int(least.max(where=shaded, initial=int(np.median(lit)) if lit.size else 0))
