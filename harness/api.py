@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
-from harness.errors import UserError
+from harness.errors import UserError, unknown
 from harness.interfaces.component import Fidelity
 from harness.registry import invalid, registry
 from harness.results import Protocol, Report, Scored
@@ -143,15 +143,11 @@ def transfer(
     return transfer(model, _cases(benchmark, chosen), labels or {}, workspace)
 
 
-def leaderboard(benchmark: Where, workdir: Where = DEFAULT_WORKDIR) -> Report:
+def leaderboard(
+    benchmark: Where, workdir: Where = DEFAULT_WORKDIR, *, plugins: Sequence[Where] = ()
+) -> Report:
     """Every finished result, best first within each league."""
-    from harness.review.current import Results
-    from harness.review.leaderboard import rank
-    from harness.tracking.store import Tracker
-
-    name = _benchmark_name(benchmark, workspace := _for_reading(workdir))
-    tracker, source = Tracker(workspace, name), _source(benchmark, Options(), workspace)
-    return rank(name, Results(tracker, tracker.rows(), source).rows)
+    return _board(benchmark, _options({"workdir": workdir, "plugins": plugins}))
 
 
 def compare(
@@ -169,6 +165,11 @@ def compare(
     if benchmark:
         name = _benchmark_name(benchmark, workspace)
         results = {name: results.get(name, [])}
+    if split := chosen.split:
+        named = {row.split for rows in results.values() for row in rows} - {""}
+        if split not in named and not all(Path(name).is_file() for name in names):
+            raise unknown("split", split, named)
+        results = {key: [r for r in rows if r.split == split] for key, rows in results.items()}
     cases = (lambda: _cases(benchmark, chosen)) if benchmark else None
     source = _source(benchmark, chosen, workspace) if benchmark else None
     return compare([str(name) for name in names], results, workspace, source, cases)
@@ -188,8 +189,9 @@ def report(
     from harness.review.report import render
     from harness.tracking.store import Tracker
 
-    board = leaderboard(benchmark, workdir := _options(place).workdir)
-    page = render(board, Tracker(Workspace.find(workdir), board.benchmark), run, by, patient_data)
+    board = _board(benchmark, chosen := _options(place), keep=run)
+    tracker = Tracker(Workspace.find(chosen.workdir), board.benchmark)
+    page = render(board, tracker, run, by, patient_data)
     with writing(path := Path(out or f"{board.benchmark}-report.html"), force=force) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return path
@@ -304,16 +306,28 @@ def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
     return load_benchmark(benchmark).name
 
 
+def _board(benchmark: Where, options: Options, keep: str | None = None) -> Report:
+    from harness.review.current import Results
+    from harness.review.leaderboard import rank
+    from harness.tracking.store import Tracker
+
+    name = _benchmark_name(benchmark, workspace := _for_reading(options.workdir))
+    tracker, source = Tracker(workspace, name), _source(benchmark, options, workspace)
+    return rank(name, Results(tracker, tracker.rows(), source).rows, keep)
+
+
 def _source(benchmark: Where, options: Options, workspace: Workspace) -> "Source | None":
     """The benchmark's data, if the user has named a folder or a file that names one."""
-    from harness.evaluation.corrections import source_of
+    from harness.data.prepare import locate
+    from harness.evaluation.cases import Source
 
     if not (options.data or Path(benchmark).suffix.lower() == ".toml"):
         return None
     loaded = load_benchmark(benchmark)
     if not (options.data or (loaded.data and loaded.data.is_dir())):
         return None
-    return source_of(loaded, options, workspace)
+    dataset, folder = locate(loaded, options, workspace)
+    return Source(dataset=dataset.spec(), folder=folder)
 
 
 def _cases(benchmark: Where, options: Options) -> "Cases":

@@ -84,6 +84,8 @@ class Row(Scores):
     fingerprint: str
     fold: tuple[int, int] | None = None
     """Which of how many. The fold then stands in for the test part."""
+    split: str = ""
+    """The split's name, if it has one."""
     cases: str = ""
     """The key of the work directory's record of the data."""
     search_id: str = ""

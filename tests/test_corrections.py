@@ -75,6 +75,40 @@ def test_results_from_before_and_after_new_rows_are_compared_on_shared_images(
     expected = [auc(row, table, shared) for row in (fast, slow)]
     assert [one.score for one in found.contenders] == pytest.approx(expected)
     assert found.notes[0] == "compared on the 30 test images that they share, of 40"
+    for names in ("fast", slow.predictions), (fast.predictions, "slow"):
+        found = api.compare(*names, workdir=workdir)
+        assert [one.score for one in found.contenders] == pytest.approx(expected)
+
+
+def test_labels_follow_the_images_and_the_file_that_is_named(clinic, workdir, tmp_path):
+    (path, table), data = clinic, tmp_path / "data"
+    rows = api.bench(path, workdir=workdir).rows
+    renamed = dict(zip(table.index, [*table.index[1:], "00160"], strict=True))
+    for old, new in reversed(renamed.items()):
+        (data / f"{old}.png").rename(data / f"{new}.png")
+    table.rename(index=renamed).to_csv(data / "labels.csv")
+    assert not any(row.outdated for row in api.leaderboard("clinic", workdir).rows)
+
+    for old, new in renamed.items():
+        (data / f"{new}.png").rename(data / f"{old}.png")
+    table.to_csv(data / "labels.csv")
+    table.loc[table.index[3:24:4], "EXUDATES"] ^= 1
+    table.to_csv(data / "second.csv")
+    path.write_text(BENCHMARK.replace("labels.csv", "second.csv"))
+    found = api.compare("fast", "slow", benchmark=path, workdir=workdir)
+    assert [one.score for one in found.contenders] == pytest.approx([auc(r, table) for r in rows])
+    api.bench(path, only=["fast"], workdir=workdir)
+    outdated = [bool(row.outdated) for row in api.leaderboard("clinic", workdir).rows]
+    assert outdated == [False, True, True]
+
+
+def test_compare_keeps_to_the_split_that_is_named(clinic, workdir):
+    clinic[0].write_text(BENCHMARK.replace('split = { column = "part" }', ""))
+    first, _ = (api.bench(clinic[0], split=name, workdir=workdir).rows for name in ("a", "b"))
+    found = api.compare("fast", "slow", split="a", workdir=workdir)
+    assert [one.run_ids for one in found.contenders] == [[row.run_id] for row in first]
+    with pytest.raises(UserError, match="Unknown split 'c'"):
+        api.compare("fast", "slow", split="c", workdir=workdir)
 
 
 def test_runs_without_a_test_score_are_compared_on_validation(clinic, workdir):

@@ -126,3 +126,21 @@ def test_a_useless_model_is_marked_beside_its_score():
     assert guessing.warnings == [CHANCE]
     [sheet] = sheets(rank("eyes", [row(**dict(guessing))]))
     assert sheet.cells[0][0] == "model [1!]" and f"[1!] {CHANCE}" in sheet.notes
+
+
+def test_chance_is_judged_by_a_rank_test():
+    rng, ill = np.random.default_rng(0), np.arange(100) < 10
+    assert two_classes(np.arange(500) < 3, np.linspace(1, 0, 500)).warnings == []
+    for _ in range(40):
+        said = expit(0.6 * ill + rng.normal(size=100))
+        test = stats.mannwhitneyu(said[ill], said[~ill], False, "greater", method="asymptotic")
+        assert (CHANCE in two_classes(ill, said).warnings) == (test.pvalue >= 0.025)
+
+
+def test_a_model_that_was_logged_again_shows_once():
+    def run(id, test):
+        return row(run_id=id, validation={"macro_auc": 0.9}, test=test and {"macro_auc": test})
+
+    rows = [run("untested", {}), run("again", 0.8), run("first", 0.8 + 1e-9), run("other", 0.7)]
+    assert [one.run_id for one in rank("", rows).rows] == ["again", "other"]
+    assert len(rank("", rows, keep="first").rows) == 3

@@ -23,6 +23,7 @@ from harness_plugins.datasets.idrid import Idrid
 
 MODELS = "test_resnet", "test_convnext", "test_efficientnet"
 PLUGIN = """
+from harness.data import remote
 from harness.data.download import download
 from harness_plugins.datasets.demo import Demo
 
@@ -33,6 +34,7 @@ class Served(Demo):
         return ["ADDRESS/data.zip"]
 
     def fetch(self, folder):
+        remote.PAUSES = ()
         download(self.addresses()[0], folder)
 """
 BENCHMARK = """

@@ -27,6 +27,7 @@ def leaderboard(
     format: Annotated[
         Literal["markdown", "csv", "latex"] | None, Option(help="Print it as a document.")
     ] = None,
+    plugins: Plugins = None,
     workdir: Workdir = DEFAULT_WORKDIR,
     as_json: Json = False,
 ) -> None:
@@ -37,7 +38,7 @@ def leaderboard(
 
     if format and as_json:
         raise UserError("Pass either --format or --json.")
-    board = api.leaderboard(benchmark, workdir)
+    board = api.leaderboard(benchmark, workdir, plugins=plugins or [])
     if format:
         emit(document(board, format))
     else:
@@ -158,18 +159,14 @@ def ui(
 ) -> None:
     """Serve MLflow's web interface on this machine, to you alone."""
     from harness import api
-    from harness.review.leaderboard import rank
     from harness.tracking.store import Tracker, all_results
     from harness.tracking.ui import require_servable, serve
     from harness.workspace import Workspace
 
     workspace = Workspace.find(workdir)
     require_servable(workspace)
-    if benchmark:
-        board = api.leaderboard(benchmark, workdir)
-    elif latest := next(iter(all_results(workspace).items()), None):
-        board = rank(*latest)
-    else:
+    if not (benchmark := benchmark or next(iter(all_results(workspace)), None)):
         return serve(workspace, port, "", "")
+    board = api.leaderboard(benchmark, workdir)
     order = f"test.{board.rows[0].score}" if board.rows else "seconds"
     serve(workspace, port, Tracker(workspace, board.benchmark).experiment, order)

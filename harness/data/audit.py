@@ -116,7 +116,8 @@ def require_usable(data: Data, found: Audit, skip_missing: bool) -> None:
         if np.isnan(data.targets[data.rows(part)]).all():
             raise UserError(
                 f"The {part} part has no labelled image: {len(data.ids)} images in "
-                f"{len(set(data.groups))} groups of patients and duplicates are too few to split."
+                f"{len(set(data.groups))} groups of patients and duplicates are too few to split, "
+                "or a saved split leaves it none. --split NAME deals a new one."
             )
 
 

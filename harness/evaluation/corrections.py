@@ -2,29 +2,24 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from harness.config.benchmark import Benchmark
-from harness.config.options import Options
-from harness.data.prepare import locate
 from harness.errors import UserError, cause
 from harness.evaluation.cases import Cases, Source, targets_of
 from harness.interfaces.dataset import Dataset
 from harness.interfaces.task import Array, Task
 from harness.registry import build
+from harness.results import Row
 from harness.stores.keys import file_key
 from harness.terminal import say
 from harness.workspace import Workspace
 
-
-def source_of(benchmark: Benchmark, options: Options, workspace: Workspace) -> Source:
-    dataset, folder = locate(benchmark, options, workspace)
-    return Source(
-        dataset=dataset.spec(), folder=dataset.unpack(folder, workspace.cache("unpacked"))
-    )
+NEW_LABELS = "the set of labels has changed"
 
 
 class _Labels(NamedTuple):
@@ -38,68 +33,86 @@ class _Labels(NamedTuple):
 class Corrections:
     """A benchmark's records of its data, set against today's labels.
 
-    Those are read from where each record's were, or else from `source`. If there is neither, the
-    newest record has them. `keys` name the records, newest first.
+    Those are read from where a record's were, then from where the newest like record's were, and
+    then from `source`; the last to list an image counts. `rows` come newest first.
     """
 
-    def __init__(
-        self, workspace: Workspace, keys: Sequence[str], source: Source | None = None
-    ) -> None:
-        self._source = source
-        self._read: dict[str, _Labels | None] = {}
+    def __init__(self, workspace: Workspace, rows: Sequence[Row], source: Source | None) -> None:
+        self._source, self._read, self._digest = source, cache(_read), cache(_digest)
+        # A setting such as dataset.label=dme gives other labels, and corrects nothing.
+        self._settings = {
+            row.cases: [change for change in row.changes if change.startswith("dataset")]
+            for row in rows
+        }
         self.records: dict[str, Cases] = {}
         """Those that are in this work directory, as they were stored."""
-        for key in dict.fromkeys(keys):
+        for key in self._settings:
             with suppress(UserError):
                 self.records[key] = Cases.load(workspace, key)
+        if self.records and not (source or any(one.source for one in self.records.values())):
+            say("To check these results against today's labels, name the benchmark's file.")
 
     def changes(self, key: str) -> str:
         """How the labels have changed since that record, or nothing."""
-        if not (record := self.records.get(key)):
-            return ""
-        if self._today(record).task != record.task:
-            return "the set of labels has changed"
-        then, now = (np.nan_to_num(targets_of(r.cases), nan=-1) for r in (record, self.now(key)))
-        count = int((then != now).any(axis=1).sum())
-        return f"the labels of {count} image{'s' * (count > 1)} have changed" * bool(count)
+        record = self.records[key]
+        then, now = (_comparable(targets_of(one.cases)) for one in (record, self.now(key)))
+        if count := int((then != now).any(axis=1).sum()):
+            return f"the labels of {count} image{'s' * (count > 1)} have changed"
+        return NEW_LABELS if any(one.task != record.task for one in self._today(key)) else ""
 
     def now(self, key: str) -> Cases:
         """The record with today's labels. An image that is no longer listed keeps its own."""
         record = self.records[key]
-        today, labels = self._today(record), record.task.labels
-        if record.task.exclusive and not set(today.task.labels) <= set(labels):
-            raise UserError("The data has new classes since these results. Run them again.")
-        rows = {id: row for row, id in enumerate(today.ids)}
-        moved: dict[str, int] = {}
-        if not rows.keys() >= (ids := {case.id for case in record.cases}):
-            # Moving a file to another class's folder corrects its label, and changes its id.
-            moved = {_digest(today.contents[row]): row for id, row in rows.items() if id not in ids}
-        cases = []
-        for case in record.cases:
-            if (row := rows.get(case.id, moved.get(case.digest))) is not None:
-                given = dict(zip(today.task.labels, today.targets[row].tolist(), strict=True))
-                absent = np.nan if np.isnan(today.targets[row]).all() else 0
-                targets = (given.get(label, absent) for label in labels)
-                case = case.model_copy(update={"targets": [t if t == t else None for t in targets]})
-            cases.append(case)
+        task, targets = record.task, targets_of(record.cases)
+        for today in self._today(key):
+            if set(today.task.labels) <= set(task.labels) or not task.exclusive:
+                self._correct(targets, record, today)
+        known = np.where(np.isnan(targets), None, targets).tolist()  # type: ignore[call-overload]
+        each = zip(record.cases, known, strict=True)
+        cases = [case.model_copy(update={"targets": own}) for case, own in each]
         return record.model_copy(update={"cases": cases})
 
-    def _today(self, record: Cases) -> _Labels:
-        alike = [other for other in self.records.values() if other.task == record.task]
-        if record.source:
-            alike = [other for other in alike if other.source == record.source]
-        for source in filter(None, (alike[0].source, self._source)):
-            if (key := source.model_dump_json()) not in self._read:
-                self._read[key] = _read(source)
-            if found := self._read[key]:
-                return found
-        cases = alike[0].cases
-        return _Labels(
-            record.task, [c.id for c in cases], targets_of(cases), [c.digest for c in cases]
+    def _correct(self, targets: Array, record: Cases, today: _Labels) -> None:
+        """An id may pass to another image. So where ids show a change, content decides."""
+        table = pd.DataFrame(today.targets, today.ids, list(today.task.labels))
+        labels = table.reindex(columns=list(record.task.labels), fill_value=0).to_numpy(copy=True)
+        labels[np.isnan(today.targets).all(axis=1)] = np.nan
+        rows = table.index.get_indexer(pd.Index([case.id for case in record.cases]))
+        agree = (rows >= 0) & (_comparable(labels[rows]) == _comparable(targets)).all(axis=1)
+        if agree.all():
+            return
+        unclaimed = np.setdiff1d(np.arange(len(labels)), rows[agree])
+        found: dict[object, int] = {}
+        for row in unclaimed:
+            digest = self._digest(today.contents[row])
+            found |= {digest: row, (digest, today.ids[row]): row}
+        for place in np.flatnonzero(~agree):
+            if (case := record.cases[place]).digest in found:
+                targets[place] = labels[found.get((case.digest, case.id), found[case.digest])]
+
+    def _today(self, key: str) -> list[_Labels]:
+        record, settings = self.records[key], self._settings[key]
+        newest = next(
+            other
+            for name, other in self.records.items()
+            if (other.task, self._settings[name]) == (record.task, settings)
         )
+        own, latest, named = (
+            source and self._read(source.model_dump_json())
+            for source in (record.source, newest.source, None if settings else self._source)
+        )
+        if not latest and newest is not record:  # its data is gone
+            ids, digests = zip(*((case.id, case.digest) for case in newest.cases), strict=True)
+            latest = _Labels(newest.task, list(ids), targets_of(newest.cases), digests)
+        return [one for one in (own if own is not latest else None, latest, named) if one]
 
 
-def _read(source: Source) -> _Labels | None:
+def _comparable(targets: Array) -> Array:
+    return np.asarray(np.nan_to_num(targets, nan=-1))
+
+
+def _read(source_json: str) -> _Labels | None:
+    source = Source.model_validate_json(source_json)
     if not source.folder.is_dir():
         return None
     try:
@@ -108,7 +121,9 @@ def _read(source: Source) -> _Labels | None:
         say(f"Can't check whether the labels in {source.folder} have changed. {cause(error)}")
         return None
     present = [(example, example.path) for example in listing.examples if example.path]
-    targets = np.array([example.targets for example, _ in present])
+    if not present or len({example.id for example, _ in present}) < len(present):
+        return None
+    targets = np.array([example.targets for example, _ in present], dtype=np.float32)
     return _Labels(listing.task, [e.id for e, _ in present], targets, [p for _, p in present])
 
 

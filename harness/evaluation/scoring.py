@@ -4,17 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.errors import UserError, some, unknown
+from harness.errors import UserError, unknown
 from harness.evaluation.intervals import Estimate, estimates
-from harness.evaluation.outcomes import Outcomes, share
+from harness.evaluation.outcomes import Outcomes
+from harness.evaluation.usefulness import warnings_of
 from harness.interfaces.metric import Metric
 from harness.interfaces.task import Array, Task
 from harness.results import Figures, Jackknife, Scores
 
 MOST_LEFT_OUT = 1 / 3
 """An average that lacks more labels says too little about all of them to have an interval."""
-MEAN_AUC = ""
-"""The name of a figure that only the check against chance reads."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,7 @@ class Scorer:
     def report(self, targets: Array, probabilities: Array, groups: Array, sources: Array) -> Scores:
         """Every figure with its 95% interval. `groups` has a number for each image's patient."""
         outcomes = self.outcomes(targets, probabilities)
-        found = estimates(lambda one: self._compute(one) | _mean_auc(one), outcomes, groups)
-        warnings = _warnings(outcomes, found.pop(MEAN_AUC))
+        found = estimates(self._compute, outcomes, groups)
         limits = {name: one.limits(name) for one in self.metrics for name in one.compute(outcomes)}
         figures = {name: _figure(estimate.value[0]) for name, estimate in found.items()}
         intervals = {name: estimate.interval(limits[name]) for name, estimate in found.items()}
@@ -63,7 +61,7 @@ class Scorer:
             test=figures,
             interval={name: None if name in reasons else intervals[name] for name in found},
             no_interval={name: why for name, why in reasons.items() if why},
-            warnings=warnings,
+            warnings=warnings_of(outcomes, groups),
             jackknife=_jackknife(found[self.primary]),
             undefined=outcomes.undefined,
             per_label={
@@ -100,19 +98,3 @@ def _jackknife(score: Estimate) -> Jackknife | None:
         return None
     rounded = [float(f"{value:.4g}") for value in score.influences]  # they are stored as text
     return Jackknife(influences=rounded, step=score.step)
-
-
-def _mean_auc(outcomes: Outcomes) -> dict[str, Array]:
-    areas = outcomes.auc[:, 1:] if outcomes.task.binary else outcomes.auc
-    return {MEAN_AUC: share(np.nansum(areas, axis=1), np.isfinite(areas).sum(axis=1))}
-
-
-def _warnings(outcomes: Outcomes, auc: Estimate) -> list[str]:
-    warnings = []
-    if np.isfinite(auc.value[0]) and (auc.interval((0, 1)) or (0, 1))[0] <= 0.5:
-        warnings.append("no better than chance, as far as these images can show")
-    decisions = outcomes.decisions
-    if len(decisions) > 1 and (decisions == decisions[0]).all():
-        said = [label for label, yes in zip(outcomes.task.labels, decisions[0], strict=True) if yes]
-        warnings.append(f"predicts {some(said) or 'no label'} for every image")
-    return warnings

@@ -12,7 +12,7 @@ def ranking(rows: Sequence[Row]) -> Figure:
     figure = Figure(figsize=(9, 1 + 0.28 * len(rows)), layout="constrained")
     axes, score = figure.subplots(), rows[0].score
     for place, row in enumerate(rows):
-        colour = "tab:blue" if row.from_leader is None or row.from_leader.tie else "grey"
+        colour = "tab:blue" if not place or (row.from_leader and row.from_leader.tie) else "grey"
         if interval := row.interval.get(score):
             axes.hlines(place, *interval, color=colour)
         if (value := row.test[score]) is not None:

@@ -1,6 +1,8 @@
 """Whether one method really beats another."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,11 +11,11 @@ from pydantic import BaseModel
 
 from harness.errors import UserError
 from harness.evaluation.cases import Case, Cases, Source
+from harness.evaluation.corrections import NEW_LABELS
 from harness.interfaces.task import Array
 from harness.results import Difference, Row, Scores
 from harness.review import lookup
-from harness.review.current import Results
-from harness.review.rescoring import model_files
+from harness.review.current import Results, model_files
 from harness.review.statistics import Sample, differences, score_of
 from harness.stores.manifest import Evidence
 from harness.tracking.store import Tracker
@@ -102,9 +104,10 @@ def compare(
         benchmark=benchmark, score=newest.score, folds=newest.league.folds, part=part, contenders=[]
     )
     found: Mapping[str, Sequence[Sequence[Scores]]] = seeds
+    read = {name: _read(Path(name), results, newest, cases if source else None) for name in files}
     if files or not all(_as_stored(row, newest, part) for row in used):
-        found, outline.notes = _scored_again(results, seeds, files, newest, part)
-    outline.notes += newest.notes
+        found, outline.notes = _scored_again(results, seeds, read, newest, part)
+    outline.notes += [f"the split is {newest.split}"] * bool(newest.split) + newest.notes
     return _tested(outline, names, found, seeds, forms)
 
 
@@ -116,7 +119,7 @@ def _as_stored(row: Row, newest: Row, part: Part) -> bool:
 def _scored_again(
     results: Results,
     seeds: Mapping[str, list[list[Row]]],
-    files: Sequence[str],
+    files: Mapping[str, _Predicted],
     newest: Row,
     part: Part,
 ) -> tuple[dict[str, list[list[Scores]]], list[str]]:
@@ -129,7 +132,9 @@ def _scored_again(
         latest = max(rows or [newest], key=lambda row: row.logged_at)
         Cases.load(workspace, latest.cases)  # says so if it is missing
         data = results.corrections.now(latest.cases)
-        digests = [{case.digest for case in one.cases} for one in predicted.values()]
+        digests = [
+            {case.digest for case in one.cases} for one in (*predicted.values(), *files.values())
+        ]
         images = [case for case in data.part(part) if all(case.digest in own for own in digests)]
         tasks = {results.corrections.records[row.cases].task for row in rows}
         if not images or len(tasks) > 1:
@@ -139,15 +144,32 @@ def _scored_again(
         for name, each in seeds.items():
             for own, folds in zip(found[name], each, strict=True):
                 own.append(data.figures(predicted[folds[fold].run_id].at(images), images))
-        for name in files:
-            whole = _Predicted(data.part(part), data.read(Path(name)))
+        for name, whole in files.items():
             found[name] = [[data.judge(workspace, whole.at(images), images)]]
     notes = [f"compared on the {shared} {part} images that they share, of {every}"]
     notes *= shared < every
     used = [row for each in seeds.values() for folds in each for row in folds] or [newest]
     if changed := next((row.outdated for row in used if row.outdated), ""):
-        notes.append(f"{changed} since training, and today's labels are used")
+        which = "the earlier ones" if changed == NEW_LABELS else "today's labels"
+        notes.append(f"{changed} since training, and {which} are used")
     return found, notes
+
+
+def _read(
+    file: Path, results: Results, newest: Row, today: Callable[[], Cases] | None
+) -> _Predicted:
+    """A file may be for the test part of the newest result, of another one, or of today's data."""
+    own = Cases.load(results.tracker.workspace, newest.cases)
+    try:
+        return _Predicted(own.part("test"), own.read(file))
+    except UserError:
+        keys = dict.fromkeys(row.cases for row in results.rows if not row.fold)
+        stored = filter(None, map(results.corrections.records.get, keys))
+        for data in chain(stored, (read() for read in [today] if read)):
+            with suppress(UserError):
+                if data.task == own.task:
+                    return _Predicted(data.part("test"), data.read(file))
+        raise
 
 
 def _predicted(results: Results, row: Row, part: Part) -> _Predicted:

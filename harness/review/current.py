@@ -1,12 +1,17 @@
 """A benchmark's stored results as they stand today."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
-from harness.evaluation.cases import Source
+from harness.evaluation.cases import Cases, Source
 from harness.evaluation.corrections import Corrections
-from harness.results import Row
-from harness.review.rescoring import up_to_date
-from harness.tracking.store import Tracker
+from harness.results import SCORING, Row
+from harness.review.rescoring import NOT_REPEATED, rescored
+from harness.stores.manifest import Evidence, Manifest
+from harness.tracking.address import team_uri
+from harness.tracking.store import Run, Tracker
 
 
 class Results:
@@ -14,9 +19,40 @@ class Results:
 
     def __init__(self, tracker: Tracker, rows: Sequence[Row], source: Source | None = None) -> None:
         self.tracker = tracker
-        self.corrections = Corrections(tracker.workspace, [row.cases for row in rows], source)
+        self.corrections = Corrections(tracker.workspace, rows, source)
         records = self.corrections.records
         changes = {key: self.corrections.changes(key) for key in records}
-        self.rows = [up_to_date(row, tracker, records.get(row.cases)) for row in rows]
+        self.rows = [_up_to_date(row, tracker, records.get(row.cases)) for row in rows]
         for row in self.rows:
             row.outdated = changes.get(row.cases, "")
+
+
+def _up_to_date(row: Row, tracker: Tracker, record: Cases | None) -> Row:
+    """The row with today's figures. The work directory's own MLflow keeps them."""
+    if row.scoring >= SCORING:
+        return row
+    with model_files(tracker, row.run_id) as folder:
+        new = rescored(row, folder, record)
+        if team_uri() or NOT_REPEATED in new.no_interval.values():
+            return new
+        task, shown = Manifest.load(folder).task, "test" if row.test else "validation"
+        if record and task.binary and (evidence := Evidence.load(folder, shown)):
+            from harness.evaluation.plots import save_plots  # slow to import
+
+            outcomes = record.scorer.outcomes(evidence.targets, evidence.probabilities)
+            save_plots(outcomes, f"{row.label}, {shown} part", folder.parent)
+    Run(tracker, row.run_id, is_new=False).log_row(new)
+    return new
+
+
+@contextmanager
+def model_files(tracker: Tracker, run_id: str) -> Iterator[Path]:
+    """A folder with a result's manifest and predictions, if they can be had."""
+    if not team_uri():
+        yield tracker.workspace.run_files(run_id) / "model"
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in tracker.client.list_artifacts(run_id, "model"):
+            if Path(file.path).stem in ("manifest", "validation", "test"):
+                tracker.client.download_artifacts(run_id, file.path, scratch)
+        yield Path(scratch, "model")

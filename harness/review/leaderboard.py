@@ -8,11 +8,13 @@ from harness.results import Report, Row
 from harness.review.statistics import Sample, differences
 
 
-def rank(benchmark: str, rows: Sequence[Row]) -> Report:
-    """`rows` come newest first. The latest held-out league leads, and each has its best first."""
-    tested = {(r.name, r.method, r.seed, r.fold, r.league) for r in rows if r.test}
-    # A model that has since been scored on the test part shows once.
-    rows = [r for r in rows if r.test or (r.name, r.method, r.seed, r.fold, r.league) not in tested]
+def rank(benchmark: str, rows: Sequence[Row], keep: str | None = None) -> Report:
+    """`rows` come newest first. The latest held-out league leads, and each has its best first.
+
+    A model that was logged again shows once. The run whose id starts with `keep` shows anyway.
+    """
+    shown = _distinct(rows)
+    rows = [row for row in rows if id(row) in shown or (keep and row.run_id.startswith(keep))]
     latest = dict.fromkeys(row.league for row in sorted(rows, key=lambda row: bool(row.outdated)))
     leagues = sorted(latest, key=lambda league: (league.protocol, bool(league.folds)))
 
@@ -35,3 +37,21 @@ def rank(benchmark: str, rows: Sequence[Row]) -> Report:
             row.from_leader = gap
     protocol = ranked[0].protocol if ranked else "held-out"
     return Report(benchmark=benchmark, protocol=protocol, rows=ranked)
+
+
+def _distinct(rows: Sequence[Row]) -> set[int]:
+    """The `id` of each model's newest row, or of its newest with a test score.
+
+    Another release trains a recipe again under a new key, so equal figures tell it, not keys.
+    """
+    shown, seen = set[int](), set[object]()
+    for row in sorted(rows, key=lambda row: not row.test):
+        model = row.name, row.seed, row.fold, row.league, row.fidelity, row.parameters, *row.changes
+        validation, test = (
+            tuple(value and round(value, 6) for value in figures.values())
+            for figures in (row.validation, row.test)
+        )
+        if not validation or (model, validation, test) not in seen:
+            shown.add(id(row))
+        seen |= {(model, validation, test), (model, validation, ())}
+    return shown

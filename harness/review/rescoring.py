@@ -1,9 +1,8 @@
 """Results that an earlier release stored, scored again from their predictions by today's rules."""
 
 import math
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,41 +18,8 @@ from harness.interfaces.task import Task
 from harness.registry import build, registry
 from harness.results import SCORING, Figures, Row
 from harness.stores.manifest import Evidence, Manifest
-from harness.tracking.address import team_uri
-from harness.tracking.store import Run, Tracker
 
 NOT_REPEATED = "it is from an earlier release, and its metric is not at hand"
-
-
-def up_to_date(row: Row, tracker: Tracker, record: Cases | None) -> Row:
-    """The row with today's figures. The work directory's own MLflow keeps them."""
-    if row.scoring >= SCORING:
-        return row
-    with model_files(tracker, row.run_id) as folder:
-        new = rescored(row, folder, record)
-        if team_uri() or NOT_REPEATED in new.no_interval.values():
-            return new
-        task, shown = Manifest.load(folder).task, "test" if row.test else "validation"
-        if record and task.binary and (evidence := Evidence.load(folder, shown)):
-            from harness.evaluation.plots import save_plots  # slow to import
-
-            outcomes = record.scorer.outcomes(evidence.targets, evidence.probabilities)
-            save_plots(outcomes, f"{row.label}, {shown} part", folder.parent)
-    Run(tracker, row.run_id, is_new=False).log_row(new)
-    return new
-
-
-@contextmanager
-def model_files(tracker: Tracker, run_id: str) -> Iterator[Path]:
-    """A folder with a result's manifest and predictions, if they can be had."""
-    if not team_uri():
-        yield tracker.workspace.run_files(run_id) / "model"
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        for file in tracker.client.list_artifacts(run_id, "model"):
-            if Path(file.path).stem in ("manifest", "validation", "test"):
-                tracker.client.download_artifacts(run_id, file.path, scratch)
-        yield Path(scratch, "model")
 
 
 def rescored(row: Row, model: Path, record: Cases | None) -> Row:

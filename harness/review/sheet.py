@@ -107,6 +107,7 @@ def _means(benchmark: str, spreads: Sequence[tuple[Spread, list[Row]]]) -> Sheet
 def _about(benchmark: str, row: Row) -> tuple[str, list[str]]:
     """A league's title and notes."""
     title = f"{benchmark} v{row.version}, {row.protocol} protocol, data {row.fingerprint[:8]}"
+    title += f", split {row.split}" * bool(row.split)
     notes = [INFLATED] * (row.protocol == "published")
     notes += [f"Outdated: {row.outdated} since these rows were run."] * bool(row.outdated)
     return title + ", outdated" * bool(row.outdated), notes + [f"Note: {n}." for n in row.notes]
@@ -153,7 +154,7 @@ def _marks(notes: Sequence[str], warnings: Iterable[str], footnotes: dict[str, s
 def _gap(row: Row) -> str:
     if not (gap := row.from_leader):
         return ""
-    text = f"{gap.value:+.3f}±{gap.interval[1] - gap.value:.3f}".replace("0.", ".")
+    text = re.sub(r"\b0\.", ".", f"{gap.value:+.3f}±{gap.interval[1] - gap.value:.3f}")
     return "= " * gap.tie + text
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from harness.config.benchmark import Benchmark
 from harness.config.options import Options
 from harness.data.prepare import fetch, locate
+from harness.data.remote import USER_AGENT
 from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
 from harness.running.setup import open_workspace
@@ -98,7 +99,7 @@ def _answers(host: str) -> bool:
     import requests
 
     try:
-        requests.head(host, timeout=PATIENCE)
+        requests.head(host, timeout=PATIENCE, headers={"User-Agent": USER_AGENT})
     except requests.RequestException as error:
         return isinstance(error, requests.exceptions.SSLError)  # the download will say more
     return True

@@ -12,10 +12,9 @@ from harness.config.benchmark import Benchmark
 from harness.config.options import Options
 from harness.data.audit import audit, require_usable
 from harness.data.corpus import Corpus
-from harness.data.prepare import Data, fold_of
+from harness.data.prepare import Data, fold_of, locate
 from harness.errors import UserError
-from harness.evaluation.cases import Cases
-from harness.evaluation.corrections import source_of
+from harness.evaluation.cases import Cases, Source
 from harness.interfaces.component import Fidelity
 from harness.results import Row
 from harness.running.clock import Clock
@@ -78,7 +77,9 @@ class Session:
         for note in notes:
             say(f"Note: {note}.")
         tracker = Tracker(workspace, benchmark.name, options.patient_data)
-        source = source_of(benchmark, options, workspace)
+        dataset, folder = locate(benchmark, options, workspace)
+        unpacked = dataset.unpack(folder, workspace.cache("unpacked"))
+        source = Source(dataset=dataset.spec(), folder=unpacked)
         cases = Cases.of(data, found, trainer.scorer, source).saved(workspace)
         return cls(
             benchmark,
@@ -130,6 +131,7 @@ class Session:
             version=self.benchmark.version,
             fingerprint=self.fingerprint,
             fold=self.fold,
+            split=self.options.split or self.benchmark.split.name or "",
             cases=self.cases.key,
             score=self.trainer.scorer.primary,
             notes=self.notes,

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+from harness.evaluation.usefulness import warnings_of
 from harness.interfaces.ensembler import Ensembler
 from harness.results import Row, Scores
+from harness.review.current import model_files
 from harness.running.session import Session
 from harness.stores.keys import key_of
+from harness.stores.manifest import Evidence
 from harness.tracking.store import Run
 
 
@@ -30,9 +33,12 @@ def stored_row(session: Session, model: str) -> Row | None:
     if own := session.tracker.rows(result_key(session, model)):
         return own[0]
     if session.options.validation_only and (scored := session.tracker.rows(model)):
-        return scored[0].model_copy(
-            update=dict(Scores(notes=scored[0].notes)) | {"predictions": None}
-        )
+        blank = Scores(notes=(row := scored[0]).notes)
+        with model_files(session.tracker, row.run_id) as folder:
+            if seen := Evidence.load(folder, "validation"):
+                outcomes = session.cases.scorer.outcomes(seen.targets, seen.probabilities)
+                blank.warnings = warnings_of(outcomes, seen.groups)
+        return row.model_copy(update=dict(blank) | {"predictions": None})
     return None
 
 

@@ -13,6 +13,7 @@ from harness.data.folders import files_under, is_image
 from harness.errors import UserError
 from harness.evaluation.columns import DECISION, IMAGE_PATH, LIKELIEST
 from harness.evaluation.predictions import predictions_table
+from harness.review.rescoring import rescored
 from harness.stores.manifest import Evidence
 from harness.terminal import say
 from harness.using.saved import SavedModel
@@ -45,7 +46,7 @@ def predict(model: SavedModel, given: Sequence[Path], rule: Rule) -> Predictions
     thresholds, paths = thresholds_of(model, rule), _files(given)
     if model.manifest.result.protocol == "published":
         say("This model was trained under the published protocol, so its test rates are inflated.")
-    for warning in model.manifest.result.warnings:
+    for warning in rescored(model.manifest.result, model.folder, None).warnings:
         say(f"Warning from this model's scoring: {warning}.")
     probabilities, unreadable = model.predict(paths)
     stems = Counter(path.stem for path in paths)
