@@ -12,8 +12,9 @@ from typing import Any
 from harness import allocation
 from harness.errors import UserError
 from harness.training import hardware
+from harness.workers.authentication import private_token
 from harness.workers.pool import Pool, Resources, share_out
-from harness.workers.reaper import reaped_folder
+from harness.workers.reaper import RAY_FOLDER, reaped_folder
 
 LONGEST_TEMP_PATH = 24
 """Ray's sockets go in a folder below it, and a socket's path has at most 107 bytes."""
@@ -62,6 +63,7 @@ def connect(address: str | None, workers: int | None) -> Iterator[Pool]:
         else:
             short = len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH or sys.platform == "win32"
             private = stack.enter_context(reaped_folder("ray", None if short else Path("/tmp")))
+            stack.enter_context(private_token(private))
             stack.callback(ray.shutdown)
             _start(private)
         nodes = list(living_nodes().values())
@@ -92,7 +94,7 @@ def _start(private: Path) -> None:
         resources={"TPU": 0},  # describing a TPU would query a metadata address too
         include_dashboard=False,
         object_store_memory=200 * 2**20,
-        _temp_dir=str(private),
+        _temp_dir=str(private / RAY_FOLDER),
         **QUIET,
     )
 
@@ -109,3 +111,12 @@ def _join(address: str) -> None:
         ray.init(address=address, **QUIET)
     except (OSError, ValueError, ray.exceptions.RayError) as error:
         raise UserError(f"Can't join the Ray cluster at {address}: {error}") from None
+    except RuntimeError as error:  # Ray has no class for this one
+        if not str(error).startswith("Version mismatch"):
+            raise
+        versions = str(error).removeprefix("Version mismatch:").strip()
+        raise UserError(
+            f"Can't join the Ray cluster at {address}: its versions differ.\n{versions}\n"
+            "Both must match exactly. Start the cluster from the environment that the harness is "
+            "installed in, or leave out --ray-address to use this machine alone."
+        ) from None

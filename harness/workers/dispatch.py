@@ -1,11 +1,13 @@
 """Handing a queue's jobs to workers, through Ray Tune."""
 
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from io import StringIO
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, Protocol, Self
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
@@ -131,6 +133,23 @@ class _Lookout(tune.Callback):
             self.dispatcher.places()
 
 
+class _PrivateStaging(tune.Callback):
+    """Tune stages results and errors in Ray's folder, which on a cluster is public and lasts."""
+
+    folder: Path | None = None
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self.folder = Path(trial.storage.experiment_driver_staging_path)
+        self.folder.chmod(0o700)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
 def dispatch(
     queue: Queue,
     pool: Pool,
@@ -142,13 +161,17 @@ def dispatch(
     """Run the queue's jobs. Those still running after `seconds` fail."""
     dispatcher = _Dispatcher(queue, pool, joined=home is not None)
     (scratch := kit.workspace.cache("ray")).mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=scratch) as storage, redirect_stdout(StringIO()):
+    with (
+        tempfile.TemporaryDirectory(dir=scratch) as storage,
+        _PrivateStaging() as staging,
+        redirect_stdout(StringIO()),
+    ):
         tune.run(
             tune.with_parameters(Worker, kit=kit, home=home, gpu=pool.gpu),
-            name="jobs",
+            name=Path(storage).name,
             search_alg=dispatcher,
             scheduler=scheduler or Scheduler(),
-            callbacks=[_Lookout(dispatcher)],
+            callbacks=[_Lookout(dispatcher), staging],
             num_samples=-1,
             time_budget_s=seconds,
             max_concurrent_trials=pool.workers,

@@ -15,6 +15,9 @@ from pathlib import Path
 
 import psutil
 
+RAY_FOLDER = "r"
+"""Ray opens its folder to every user, so that lies within ours. Sockets need a short path."""
+
 
 @contextmanager
 def reaped_folder(prefix: str, parent: Path | None) -> Iterator[Path]:
@@ -36,7 +39,7 @@ def _reap() -> None:
         return
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if _serves(process, f"{folder}{os.sep}session_"):
+            if _serves(process, str(Path(folder, RAY_FOLDER, "session_"))):
                 process.kill()
     shutil.rmtree(folder, ignore_errors=True)
 
