@@ -1,4 +1,4 @@
-"""The CUDA path. These are skipped without a GPU."""
+"""The CUDA and MPS paths. These are skipped without a GPU."""
 
 import os
 import sys
@@ -15,7 +15,8 @@ from harness.training import hardware
 from harness.workspace import Workspace
 from searching import finish
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.skipif(not hardware.on_gpu(), reason="needs a GPU")
+needs_cuda = pytest.mark.skipif(not hardware.on_cuda(), reason="needs CUDA")
 
 
 def trained(trainer, chosen):
@@ -25,6 +26,7 @@ def trained(trainer, chosen):
     return training
 
 
+@needs_cuda
 def test_running_out_of_memory_lowers_the_micro_batch_and_keeps_the_batch(trainer):
     backbone = {"name": "timm", "model": "resnet50", "pretrained": False}
     chosen = recipe(backbone=backbone, image_size=384, batch_size=32)
@@ -38,6 +40,15 @@ def test_running_out_of_memory_lowers_the_micro_batch_and_keeps_the_batch(traine
     assert training.network.micro_batch < 32
     assert steps == {2 * -(-len(trainer.corpus.train) // 32)}
     assert trainer.finish(training, whole=True).micro_batch == training.network.micro_batch
+
+
+@needs_cuda
+def test_fp16_learns_on_a_gpu(trainer, monkeypatch):
+    monkeypatch.setattr(hardware, "has_bf16", lambda: False)
+    training = trained(trainer, recipe(epochs=40, learning_rate=0.02))
+    assert training.scaler.is_enabled() and training.scaler.get_scale() > 1
+    curves = training.progress.curves
+    assert curves[-1]["train_loss"] < 0.8 * curves[0]["train_loss"]
 
 
 def test_a_checkpoint_resumes_on_a_gpu(trainer, tmp_path, monkeypatch):
@@ -55,7 +66,7 @@ def test_a_checkpoint_resumes_on_a_gpu(trainer, tmp_path, monkeypatch):
 def test_a_model_from_a_gpu_predicts_on_a_cpu(demo_folder, workdir, tmp_path, name):
     [row] = api.bench("demo", only=[name], data=demo_folder, workdir=workdir).rows
     files = sorted(demo_folder.glob("*.png"))[3::4]
-    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    hidden = os.environ | {"HARNESS_DEVICE": "cpu"}
     rows = harness_json("predict", row.run_id, *files, "--workdir", workdir, env=hidden)["rows"]
     found = np.array([list(one.values())[1:7] for one in rows])
     assert found == pytest.approx(probabilities(row.predictions), abs=0.03)
@@ -67,6 +78,7 @@ def test_explain_and_export_work_beside_a_gpu(demo_folder, workdir, tmp_path):
     assert (api.export(row.run_id, tmp_path / "out", workdir=workdir) / "member-0.onnx").exists()
 
 
+@needs_cuda
 @pytest.mark.slow
 @pytest.mark.parametrize("name, count", [("demo", 15), ("dr-fusion", 4)])
 def test_every_recipe_learns_at_paper_size(fusion, tmp_path, name, count):

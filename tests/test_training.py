@@ -278,18 +278,24 @@ def test_a_label_that_sums_up_the_others_is_found_and_reconciled(sign):
 
 
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
-def test_the_loaders_processes_last_and_give_each_epochs_own_batches(trainer, monkeypatch):
+@pytest.mark.parametrize("shared_memory", [10**9, 10**5])
+def test_the_loaders_processes_last_and_give_each_epochs_own_batches(
+    trainer, monkeypatch, shared_memory
+):
+    monkeypatch.setattr("harness.allocation.free_shared_memory", lambda: shared_memory)
     feed = trainer.feed(recipe())
     epochs = [cut(feed.schedule(0).epoch(number), 16) for number in range(3)]
     feed.prepare(feed.schedule(0).part("train"))
     expected = [list(feed.batches(pieces)) for pieces in epochs]
-    monkeypatch.setattr(hardware, "on_gpu", lambda: True)
+    monkeypatch.setattr(hardware, "on_cuda", lambda: True)
     monkeypatch.setattr(hardware, "threads", lambda: 3)
     loader, before, processes = Loader(feed), set(active_children()), []
     next(loader.batches(epochs[2]))  # an epoch that is cut short
     for pieces, batches in zip(epochs, expected, strict=True):
         for ours, theirs in zip(loader.batches(pieces), batches, strict=True):
             assert ours.pixels.equal(theirs.pixels) and ours.targets.equal(theirs.targets)
+            if not torch.cuda.is_available():  # which would copy it to pinned memory
+                assert ours.pixels.is_shared() == (shared_memory == 10**9)
         processes.append(set(active_children()) - before)
     assert len(processes[0]) == 2 and processes[0] == processes[2]
     del loader

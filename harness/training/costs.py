@@ -37,8 +37,7 @@ def inference_cost(backbone: Backbone, image_size: int) -> float:
     network = frozen_backbone(backbone, backbone.weights_key(), image_size)
     count = hardware.inference_batch(image_size)
     pixels = torch.zeros(count, image_size, image_size, 3, dtype=torch.uint8)
-    with torch.inference_mode(), hardware.autocast():
-        return _seconds(lambda: network(hardware.as_images(pixels)).summary.cpu()) / count
+    return _seconds(lambda: hardware.extract_features(network, pixels).summary.cpu()) / count
 
 
 class TrainingCost:
@@ -50,7 +49,7 @@ class TrainingCost:
         self._recipe, self._bodies = recipe, training.network.bodies
         self._draws = len(training.schedule.epoch(0))
         self.size_step = size_step(recipe, self._bodies)
-        count = training.network.micro_batch * (12 if hardware.on_gpu() else 1)
+        count = training.network.micro_batch * (12 if hardware.on_cuda() else 1)
         views = Views.of(np.resize(trainer.corpus.train[:8], count), view=int(feed.renders))
         feed.prepare(views)
         self._per_image: dict[float, float] = {}

@@ -73,10 +73,10 @@ class Feed:
         )
 
     def batches(self, pieces: Sequence[Views]) -> Iterator[Batch]:
-        """One batch for each piece of prepared draws. A GPU copies pinned ones while it works."""
+        """One batch for each piece of prepared draws. CUDA copies pinned ones while it works."""
         for views in pieces:
             batch = self.batch(views, self.recipe.head.reads_maps)
-            yield batch.each(Tensor.pin_memory) if hardware.on_gpu() else batch
+            yield batch.each(Tensor.pin_memory) if hardware.on_cuda() else batch
 
 
 def spans(count: int, size: int) -> list[slice]:

@@ -4,7 +4,7 @@ import ctypes
 import gc
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import cv2
@@ -13,37 +13,76 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from harness import allocation
+from harness.interfaces.backbone import BackboneNetwork, Features
+from harness.training.devices import choose_device, require_kernels
 
 
 @cache
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return choose_device()
 
 
 def on_gpu() -> bool:
+    return device().type != "cpu"
+
+
+def on_cuda() -> bool:
+    """A card with memory of its own. Apple's GPU shares the machine's."""
     return device().type == "cuda"
 
 
 def gpus() -> int:
-    return torch.cuda.device_count() if on_gpu() else 0
+    """How many the workers may use."""
+    if not on_cuda():
+        return int(on_gpu())
+    for index in range(count := torch.cuda.device_count()):
+        require_kernels(index)
+    return count
 
 
 @cache
 def has_bf16() -> bool:
     """Whether bf16 is native. Where it is emulated, it is slower than fp32."""
     if on_gpu():
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        return on_cuda() and bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    if not hasattr(torch.cpu, "get_capabilities"):  # an older torch
+        return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
     flags = torch.cpu.get_capabilities()
     return any(flags.get(flag) for flag in ("avx512_bf16", "amx_bf16"))
 
 
+def uses_fp16() -> bool:
+    return on_cuda() and not has_bf16()
+
+
 def describe() -> str:
-    name = torch.cuda.get_device_name() if on_gpu() else f"{threads()} CPU threads"
-    return f"{name}, {'bf16' if has_bf16() else 'fp32'}"
+    name = "Apple GPU" if on_gpu() else f"{threads()} CPU threads"
+    precision = "fp16" if uses_fp16() else "bf16" if has_bf16() else "fp32"
+    return f"{torch.cuda.get_device_name() if on_cuda() else name}, {precision}"
 
 
-def autocast() -> torch.autocast:
-    return torch.autocast(device().type, torch.bfloat16, enabled=has_bf16())
+def autocast() -> AbstractContextManager[object]:
+    """bf16 where it is native. It has fp32's range, so that its results need no check."""
+    return torch.autocast(device().type, torch.bfloat16) if has_bf16() else nullcontext()
+
+
+def fp16() -> torch.autocast:
+    """Values overflow above 65504, so the caller must check its results."""
+    return torch.autocast(device().type, torch.float16)
+
+
+@torch.inference_mode()
+def extract_features(network: BackboneNetwork, pixels: Tensor) -> Features:
+    """A frozen backbone's features, in the fastest precision that they don't overflow."""
+    found: Features
+    if uses_fp16():
+        with fp16():
+            found = network(as_images(pixels))
+        if all(values.isfinite().all() for values in found):
+            return found
+    with autocast():
+        found = network(as_images(pixels))
+    return found
 
 
 def fused_attention() -> bool:
@@ -70,7 +109,8 @@ def keep_to_allocation() -> None:
 def share_gpu(share: float) -> None:
     """Keep to that share of the GPU's memory, so that no trial starves its neighbours."""
     if on_gpu() and 0 < share < 1:
-        torch.cuda.set_per_process_memory_fraction(0.9 * share)  # each process has a context too
+        backend = torch.get_device_module(device())
+        backend.set_per_process_memory_fraction(0.9 * share)  # each process has a context too
 
 
 @cache
@@ -90,20 +130,21 @@ def trim_memory() -> None:
 
 def release_memory() -> None:
     gc.collect()
-    torch.cuda.empty_cache()
+    if on_gpu():
+        torch.get_device_module(device()).empty_cache()
     trim_memory()
 
 
 def inference_batch(image_size: int) -> int:
-    return max(2, min(128, 128 * 224**2 // image_size**2)) if on_gpu() else 8
+    return max(2, min(128, 128 * 224**2 // image_size**2)) if on_cuda() else 8
 
 
 def micro_batch(batch_size: int, image_size: int, backbones: int) -> int:
     """The largest even share of a batch that takes about 8 GB, or half of our memory.
 
-    A GPU starts with the whole batch, since there running out of memory is an error to catch.
+    CUDA starts with the whole batch, since there running out of memory is an error to catch.
     """
-    if on_gpu():
+    if on_cuda():
         return batch_size
     gigabytes = min(8, allocation.gigabytes() / 2)
     most = max(1, int(4 * gigabytes * 224**2 / (image_size**2 * backbones)))
@@ -111,18 +152,25 @@ def micro_batch(batch_size: int, image_size: int, backbones: int) -> int:
     return -(-batch_size // passes)
 
 
+def memory_format() -> torch.memory_format:
+    """Channels last is faster, but on MPS batch normalisation's backward pass fails in it."""
+    return torch.contiguous_format if device().type == "mps" else torch.channels_last
+
+
 def to_device(tensor: Tensor) -> Tensor:
-    return tensor.to(device(), non_blocking=True)
+    """A copy to MPS must block, or it may read a source that has been freed."""
+    return tensor.to(device(), non_blocking=on_cuda())
 
 
 def as_images(pixels: Tensor) -> Tensor:
-    """From uint8 [batch, height, width, 3] to 0..1 [batch, 3, height, width], channels last."""
-    return to_device(pixels).permute(0, 3, 1, 2).float().div_(255)
+    """From uint8 [batch, height, width, 3] to 0..1 [batch, 3, height, width]."""
+    images = to_device(pixels).permute(0, 3, 1, 2).contiguous(memory_format=memory_format())
+    return images.float().div_(255)
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch for this block, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(devices=[0] if on_gpu() else []):
+    with torch.random.fork_rng([0] if on_gpu() else [], device_type=device().type):
         torch.manual_seed(seed)
         yield

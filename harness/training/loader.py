@@ -1,6 +1,7 @@
 """Working ahead, so that a GPU doesn't wait for augmented batches."""
 
 import gc
+import pickle
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,11 +10,14 @@ import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from harness import allocation
 from harness.training import hardware
 from harness.training.draws import Views
 from harness.training.feed import Batch, Feed
 
 MOST_LOADERS = 8
+SHARED_BATCHES = 16
+"""Each process needs shared memory for so many: two wait in it, and other trials use it too."""
 
 
 class Loader:
@@ -25,19 +29,22 @@ class Loader:
 
     def batches(self, pieces: Sequence[Views]) -> Iterator[Batch]:
         """One batch for each piece of prepared draws."""
-        if not (hardware.on_gpu() and self._feed.renders and hardware.threads() > 1):
+        if not (hardware.on_cuda() and self._feed.renders and hardware.threads() > 1):
             return self._feed.batches(pieces)
         self._pieces[:] = pieces
-        return iter(self._processes)
+        return (pickle.loads(b) if isinstance(b, bytes) else b for b in self._processes)
 
     @cached_property
-    def _processes(self) -> DataLoader[Batch]:
+    def _processes(self) -> DataLoader[Batch | bytes]:
         _ = self._feed.renderer.pipeline  # so that no process has to import albumentations
+        recipe, count = self._feed.recipe, min(MOST_LOADERS, hardware.threads() - 1)
+        batch_bytes = recipe.batch_size * recipe.image_size**2 * 3
+        shared = allocation.free_shared_memory() >= count * SHARED_BATCHES * batch_bytes
         return DataLoader(
-            _Batches(self._feed),
+            _Batches(self._feed, shared),
             batch_size=None,
             sampler=self._pieces,
-            num_workers=min(MOST_LOADERS, hardware.threads() - 1),
+            num_workers=count,
             pin_memory=True,
             persistent_workers=True,
             worker_init_fn=_start,
@@ -51,9 +58,12 @@ def _start(number: int) -> None:
     cv2.setNumThreads(0)
 
 
-class _Batches(Dataset[Batch]):
-    def __init__(self, feed: Feed) -> None:
-        self.feed = feed
+class _Batches(Dataset[Batch | bytes]):
+    """torch sends tensors through shared memory, and fails if it is full. Bytes take a pipe."""
 
-    def __getitem__(self, views: Views) -> Batch:
-        return self.feed.batch(views, self.feed.recipe.head.reads_maps)
+    def __init__(self, feed: Feed, shared: bool) -> None:
+        self.feed, self.shared = feed, shared
+
+    def __getitem__(self, views: Views) -> Batch | bytes:
+        batch = self.feed.batch(views, self.feed.recipe.head.reads_maps)
+        return batch if self.shared else pickle.dumps(batch)

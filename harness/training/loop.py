@@ -15,7 +15,7 @@ from harness.stores.keys import seed_of
 from harness.training import hardware
 from harness.training.draws import Views
 from harness.training.feed import Feed, cut
-from harness.training.gradients import compute_gradients
+from harness.training.gradients import loss_scaler, take_step
 from harness.training.loader import Loader
 from harness.training.network import Network
 from harness.training.optimiser import build_optimiser, rate_factor
@@ -37,7 +37,7 @@ def _finite(loss: float, epoch: int) -> float:
 
 @dataclass
 class Progress:
-    """With the network's and the optimiser's state, this is a checkpoint."""
+    """With the state of the network, the optimiser and the loss scaler, this is a checkpoint."""
 
     curves: Curves = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
@@ -59,6 +59,7 @@ class Training:
         self.schedule = feed.schedule(seed)
         self.network = Network.for_training(feed, seed)
         self.optimiser = build_optimiser(self.network)
+        self.scaler = loss_scaler()
         self._loader = Loader(feed)
         self.progress = Progress()
         self._saved_at = time.monotonic()
@@ -108,8 +109,7 @@ class Training:
             asked = time.monotonic()
             batch = next(batches)
             self.progress.waited += time.monotonic() - asked
-            total += compute_gradients(self.network, self.optimiser, batch)
-            self.optimiser.step()
+            total += take_step(self.network, self.optimiser, self.scaler, batch)
             seen += len(step)
             if time.monotonic() > deadline:
                 break
@@ -151,6 +151,8 @@ class Training:
             return False
         self.network.restore(saved["network"])
         self.optimiser.load_state_dict(saved["optimiser"])
+        if saved.get("scaler"):  # only a training in fp16 has one
+            self.scaler.load_state_dict(saved["scaler"])
         self.progress = Progress(**saved["progress"])
         return True
 
@@ -158,6 +160,7 @@ class Training:
         state = {
             "network": self.network.learnt_state(),
             "optimiser": self.optimiser.state_dict(),
+            "scaler": self.scaler.state_dict(),
             "progress": vars(self.progress),
         }
         self.checkpoint.save(state)

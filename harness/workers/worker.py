@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import torch
 from ray import tune
 
 from harness.errors import FatalError, cause
@@ -16,6 +15,7 @@ from harness.heartbeat import watched
 from harness.stores.files import needing_room
 from harness.training import hardware
 from harness.training.backbones import forget_backbones
+from harness.training.devices import is_unrecoverable
 from harness.training.trainer import Trainer
 from harness.workers.depot import RemoteOrigin
 from harness.workers.jobs import Job, Update, perform
@@ -27,8 +27,7 @@ from harness.workspace import Workspace
 class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any], kit: Kit, home: Any, gpu: float) -> None:  # type: ignore[override]
         """`home` is the depot of a cluster that we joined."""
-        self.kit, self.home, self.spoilt = kit, home, False
-        hardware.share_gpu(gpu)
+        self.kit, self.home, self.gpu, self.spoilt = kit, home, gpu, False
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -39,7 +38,8 @@ class Worker(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         update = next(self.updates)
-        update.worker = f"{hardware.describe()}, node {this_node()[:8]}"
+        if update.state != "stopped":
+            update.worker = f"{hardware.describe()}, node {this_node()[:8]}"
         judged = update.rung is not None and update.score is not None
         return {
             "update": update.model_dump_json(),
@@ -62,7 +62,8 @@ class Worker(tune.Trainable):
         """The last is the only one that isn't running. A fault is an update too."""
         large = False
         try:
-            trainers = self.trainers  # first, since that loads the plugin files
+            hardware.share_gpu(self.gpu)  # here, so that an unusable GPU is reported
+            trainers = self.trainers  # before the job is read, since that loads the plugin files
             job = Job.model_validate_json(job_json)
             large, trainer = bool(job.recipe and not job.recipe.frozen), trainers[job.fold]
             updates = perform(trainer, job)
@@ -76,8 +77,8 @@ class Worker(tune.Trainable):
         except FatalError as error:
             last = Update(state="stopped", error=cause(error))
         except Exception as error:
-            self.spoilt = isinstance(error, torch.AcceleratorError)  # CUDA never recovers
+            self.spoilt = is_unrecoverable(error)
             last = Update(state="failed", error=cause(error))
-        if (large or last.error) and not self.spoilt:
+        if (large or last.error) and last.state != "stopped" and not self.spoilt:
             forget_backbones()
         yield last
