@@ -1,23 +1,28 @@
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS ?= constraints.txt
+OLDEST_VENV ?= $(VENV)/oldest
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test test-slow lint check-wheel
+.PHONY: install demo test test-oldest test-slow lint check-wheel
 
 install: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+$(READY): pyproject.toml $(CONSTRAINTS)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed.")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet -c $(CONSTRAINTS) -e '.[dev]'
 	touch $@
 
 demo: $(READY)
 	$(BIN)/harness bench demo --search
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest $(TESTS)
+
+test-oldest:
+	$(MAKE) test VENV=$(OLDEST_VENV) CONSTRAINTS=constraints-oldest.txt
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow -s

@@ -39,7 +39,7 @@ def require_kernels(index: int) -> None:
             return
     older = all(card < (int(major), int(minor)) for _, major, minor in built)
     remedy = (
-        "a build for CUDA 12.6 or earlier, as with `pip install torch==2.6.0 torchvision==0.21.0`"
+        "a build for CUDA 12.6 or earlier, as with `pip install torch==2.7.0 torchvision==0.22.0`"
         if older and card >= (5, 0)
         else "a build that lists it"
     )

@@ -74,15 +74,13 @@ def fp16() -> torch.autocast:
 @torch.inference_mode()
 def extract_features(network: BackboneNetwork, pixels: Tensor) -> Features:
     """A frozen backbone's features, in the fastest precision that they don't overflow."""
-    found: Features
     if uses_fp16():
         with fp16():
-            found = network(as_images(pixels))
+            found = Features(*network(as_images(pixels)))
         if all(values.isfinite().all() for values in found):
             return found
     with autocast():
-        found = network(as_images(pixels))
-    return found
+        return Features(*network(as_images(pixels)))
 
 
 def fused_attention() -> bool:
