@@ -106,7 +106,7 @@ class SpoilsTheGpu(Gated):
 
     def fault(self, logits):
         Raises.fault = self.fault  # as after CUDA's errors, this process can do nothing else
-        raise torch.AcceleratorError("device-side assert")
+        raise RuntimeError("CUDA error: device-side assert")
 
 
 class Greedy(Gated):

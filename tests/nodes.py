@@ -8,6 +8,7 @@ It needs a mount namespace of its own. The last node is lost once the file `lose
 import ctypes
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_AUTH_MODE"] = "token"
+os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex()
 
 from harness.workers.cluster import guard
 
@@ -45,4 +47,6 @@ if __name__ == "__main__":
                 last = cluster.remove_node(last, allow_graceful=False)
             time.sleep(0.1)
         cluster.shutdown()
+        left = [path for path in Path(private).glob("ray/*/artifacts/**/*") if path.is_file()]
+        assert not left, left
     sys.exit(command.returncode)

@@ -26,7 +26,7 @@ SECONDS_TO_LOG = 3
 
 def run_table(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]:
     with Crew(options) as crew:
-        on_gpu = bool(crew.pool.gpu) if options.ray_address else hardware.on_gpu()
+        on_gpu = bool(crew.pool.gpu) if options.ray_address else hardware.on_cuda()
         fidelity = choose_fidelity(benchmark, options, on_gpu)
         entries = resolve_entries(benchmark, options, fidelity)
         require_inputs(benchmark, options, [b for entry in entries for b in entry.backbones])

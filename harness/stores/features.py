@@ -37,10 +37,9 @@ class FeatureStore:
         def compute(missing: Sequence[str]) -> dict[str, Array]:
             network = frozen_backbone(self.backbone, self.backbone.weights_key(), self.image_size)
             pixels, batches = torch.from_numpy(render(missing)), []
-            with torch.inference_mode(), hardware.autocast():
-                for batch in pixels.split(hardware.inference_batch(self.image_size)):
-                    batches.append(network(hardware.as_images(batch)))
-                    beat()
+            for batch in pixels.split(hardware.inference_batch(self.image_size)):
+                batches.append(hardware.extract_features(network, batch))
+                beat()
             maps, summaries = (torch.cat(column).cpu() for column in zip(*batches, strict=True))
             return {
                 # Channels last, which is how heads read them.

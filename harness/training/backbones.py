@@ -24,7 +24,7 @@ def build_backbone(backbone: Backbone, image_size: int) -> BackboneNetwork:
         raise UserError(
             f"{backbone.title} can't take an image_size of {image_size}: {error}"
         ) from None
-    network.to(hardware.device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(hardware.device(), memory_format=hardware.memory_format())  # type: ignore[call-overload]
     return network
 
 

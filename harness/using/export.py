@@ -114,6 +114,7 @@ def _onnx(member: SavedMember, path: Path) -> float:
                 input_names=["images"],
                 output_names=["probabilities"],
                 dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+                dynamo=True,
                 external_data=False,
                 verbose=False,
             )

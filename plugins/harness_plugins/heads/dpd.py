@@ -33,7 +33,7 @@ class IEViTDynamic(IEViT):
 def new_sides(relative_weights: Tensor, side: int, k: float, max_tokens: int) -> Tensor:
     """NPD = side * (w_avg / w_i) ** k, at the nearest factor of `side`, weightiest first."""
     factors = torch.tensor([f for f in range(side, 0, -1) if side % f == 0])
-    npd = (side * relative_weights.double().cpu() ** -k).clamp(max=side)
+    npd = (side * relative_weights.cpu().double() ** -k).clamp(max=side)
     sides = factors[(npd[:, None] - factors).abs().argmin(dim=1)]
     spare = max(0, max_tokens - len(sides))
     for patch in relative_weights.argsort(descending=True, stable=True).tolist():
