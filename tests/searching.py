@@ -31,7 +31,8 @@ def finish(command, status=0, **environment):
         [*isolation(), *command], capture_output=True, text=True, env=os.environ | environment
     )
     assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
-    return done.stdout and json.loads(done.stdout)["rows"][0], done.stderr
+    printed = json.loads(done.stdout or "{}")
+    return printed["rows"][0] if "rows" in printed else printed, done.stderr
 
 
 def search(data, workdir, *options, wrapper=(), status=0, **environment):

@@ -222,7 +222,7 @@ def test_no_edit_gets_a_stale_result(demo_folder, workdir, tmp_path):
 
 
 def test_commands_side_by_side_all_finish_and_log_nothing_twice(demo_folder, tmp_path):
-    workdir, table = tmp_path / "work", ("--only", "densenet121,densenet201")
+    workdir, table = tmp_path / "work", ("--only", "densenet121", "--seeds", 2)
     searches = [("--search", "--trials", 3, "--workers", 1, "--seed", seed) for seed in (0, 1)]
     commands = [bench(demo_folder, workdir, *GATED, *own) for own in (*searches, table, table)]
     lines = [f"{shlex.join(one)} > {tmp_path}/{n}.json & p{n}=$!" for n, one in enumerate(commands)]
