@@ -22,7 +22,7 @@ from harness.workspace import DEFAULT_WORKDIR, Workspace
 
 if TYPE_CHECKING:
     from harness.catalogue import Catalogue
-    from harness.data.audit import Audit
+    from harness.data.findings import Audit
     from harness.evaluation.cases import Cases, Source
     from harness.review.compare import Comparison
     from harness.running.inputs import Downloads

@@ -73,9 +73,11 @@ def plot(records: list[dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(6, 3.5), layout="constrained")
     axes = figure.subplots()
     minutes = [parse_duration(record["budget"]) / 60 for record in records]
-    axes.vlines(minutes, *zip(*(record["interval"] for record in records), strict=True))
+    for place, record in zip(minutes, records, strict=True):
+        if record["interval"]:
+            axes.vlines(place, *record["interval"])
     axes.plot(minutes, [record["test"] for record in records], "o")
-    axes.set(xscale="log", xlabel="Budget in minutes", ylabel=f"Test {records[0]['score']} (95%)")
+    axes.set(xscale="log", xlabel="Budget in minutes", ylabel=f"Test {records[0]['score']}")
     axes.set_xticks(ticks := sorted(set(minutes)), [f"{value:g}" for value in ticks])
     axes.minorticks_off()
     axes.grid(axis="y", alpha=0.3)

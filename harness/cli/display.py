@@ -17,7 +17,7 @@ from harness.review.sheet import Sheet, caveats, estimate, figure, number, sheet
 
 if TYPE_CHECKING:
     from harness.catalogue import Catalogue
-    from harness.data.audit import Audit
+    from harness.data.findings import Audit
     from harness.review.compare import Comparison
     from harness.running.inputs import Downloads
     from harness.stores.cleaning import Space

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from pydantic import BaseModel
 
-from harness.data.audit import Audit
-from harness.data.prepare import Data
+from harness.data.findings import Audit
 from harness.errors import UserError
 from harness.evaluation.predictions import read_predictions
 from harness.evaluation.scoring import Scorer
@@ -20,6 +19,9 @@ from harness.results import Scored
 from harness.stores.files import atomic
 from harness.stores.keys import key_of
 from harness.workspace import Workspace
+
+if TYPE_CHECKING:
+    from harness.data.prepare import Data
 
 
 class Case(BaseModel):
@@ -33,7 +35,7 @@ class Case(BaseModel):
     targets: list[float | None]
 
     @classmethod
-    def of(cls, data: Data, row: int) -> Self:
+    def of(cls, data: "Data", row: int) -> Self:
         example = data.examples[row]
         return cls(
             id=example.id,
@@ -66,7 +68,7 @@ class Cases(BaseModel):
     source: Source | None = None
 
     @classmethod
-    def of(cls, data: Data, audit: Audit, scorer: Scorer, source: Source | None = None) -> Self:
+    def of(cls, data: "Data", audit: Audit, scorer: Scorer, source: Source | None = None) -> Self:
         return cls(
             fingerprint=data.fingerprint,
             task=data.task,

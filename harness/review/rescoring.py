@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.data.audit import MAY_LEAK
+from harness.data.findings import MAY_LEAK
 from harness.errors import UserError
 from harness.evaluation.cases import Cases, targets_of
 from harness.evaluation.outcomes import Outcomes
