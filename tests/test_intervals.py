@@ -54,6 +54,15 @@ def test_a_perfect_score_on_few_images_is_not_called_certain():
     assert gap.tie and gap.interval[1] > 0.1
 
 
+def test_a_second_eye_adds_no_certainty_to_a_perfect_score():
+    targets = np.eye(2)[np.arange(30) // 20]
+    patients = np.repeat(range(30), 2)
+    both = GLAUCOMA.report(targets[patients], targets[patients], patients, np.zeros(60))
+    one = report(GLAUCOMA, targets, targets)
+    for name in "sensitivity", "macro_auc", "macro_map":
+        assert both.interval[name] == pytest.approx(one.interval[name])
+
+
 def test_rare_labels_are_covered_and_their_ties_are_kept():
     rng = np.random.default_rng(0)
     task = Task("multi-label", tuple(map(str, range(20))))

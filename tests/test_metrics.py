@@ -134,7 +134,7 @@ def test_copies_of_one_eye_do_not_narrow_the_interval():
 
     plain = interval(np.arange(len(y)), np.arange(len(y)))
     assert plain[0] < scorer.score(y, p) < plain[1]
-    assert interval(rows, rows) == pytest.approx(plain, abs=0.02)
+    assert interval(rows, rows) == pytest.approx(plain)
     assert np.ptp(interval(rows, np.arange(len(rows)))) < 0.6 * np.ptp(plain)
 
 

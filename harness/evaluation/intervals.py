@@ -69,24 +69,27 @@ def estimates(
     compute: Callable[[Outcomes], dict[str, Array]], plain: Outcomes, groups: Array
 ) -> dict[str, Estimate]:
     """For each figure that `compute` gives. `groups` has a number for each image's patient."""
+    labelled = ~np.isnan(plain.targets).all(axis=1)
+    patients, patient_of = np.unique(groups[labelled], return_inverse=True)
+    images_each = len(patient_of) / len(patients) if len(patients) else 1
     each = [
         compute(plain),
-        compute(replace(plain, cautious=True, undefined={})),
-        compute(_extended(plain)),
-        compute(replace(plain, weights=_without_blocks(plain.targets, groups), undefined={})),
+        compute(replace(plain, cautious=images_each, undefined={})),
+        compute(_extended(plain, images_each)),
+        compute(replace(plain, weights=_without_blocks(labelled, patient_of), undefined={})),
     ]
     return {name: Estimate(*(values[name] for values in each)) for name in each[0]}
 
 
-def _without_blocks(targets: Array, groups: Array) -> Array:
+def _without_blocks(labelled: Array, patient_of: Array) -> Array:
     """Image weights [blocks, images]. Every model gets the same ones, so their values pair up."""
-    labelled, blocks = ~np.isnan(targets).all(axis=1), np.zeros(len(groups), dtype=int)
-    blocks[labelled] = np.unique(groups[labelled], return_inverse=True)[1] % MOST_BLOCKS
+    blocks = np.zeros(len(labelled), dtype=int)
+    blocks[labelled] = patient_of % MOST_BLOCKS
     return np.asarray(blocks != np.arange(blocks.max() + 1)[:, None], dtype=float)
 
 
-def _extended(plain: Outcomes) -> Outcomes:
-    """With imagined images, of which each weighting counts one."""
+def _extended(plain: Outcomes, weight: float) -> Outcomes:
+    """With imagined images. Each weighting counts one of them, as much as a patient counts."""
     one_hot = np.eye(len(plain.task.labels))
     # An image of an absent label would bring that label into the averages.
     present = np.flatnonzero((plain.targets == 1).any(axis=0))
@@ -101,11 +104,12 @@ def _extended(plain: Outcomes) -> Outcomes:
         yes, no = (np.where(own == 1, target, np.nan) for target in (1, 0))
         pairs = [(yes, own), (yes, 0 * own), (no, own)]
     targets, probabilities = map(np.vstack, zip(*pairs, strict=True))
+    added = weight * np.eye(len(targets))
     return replace(
         plain,
         targets=np.vstack([plain.targets, targets]),
         probabilities=np.vstack([plain.probabilities, probabilities]),
-        weights=np.hstack([plain.weights.repeat(len(targets), axis=0), np.eye(len(targets))]),
+        weights=np.hstack([plain.weights.repeat(len(targets), axis=0), added]),
         undefined={},
     )
 

@@ -42,12 +42,13 @@ def log_odds(probabilities: Array, classes: Sequence[int]) -> Array:
 
 
 def ranking(
-    targets: Array, scores: Array, weights: Array, cautious: bool = False
+    targets: Array, scores: Array, weights: Array, cautious: float = 0
 ) -> tuple[Array, Array]:
     """ROC AUC and average precision of one label, for each row of `weights`.
 
     Average precision counts each positive among its own hits, which flatters a rare label. With
-    `cautious`, only the other images count; for the very first, the one that follows it does too.
+    `cautious`, a patient's weight, only the other patients count; for the very first, the one that
+    follows does too.
     """
     positive, negative = np.flatnonzero(targets == 1), np.flatnonzero(targets == 0)
     if not len(positive):
@@ -65,7 +66,8 @@ def ranking(
     precision = tp / np.maximum(tp + fp, 1e-300)
     if cautious:
         followed = np.where((fp[:, 1:2] == 0).any(axis=1, keepdims=True), 1, 0.5)
-        precision = np.where(tp + fp > 1, share(tp - 1, tp + fp - 1), followed)
+        hits = np.maximum(tp - cautious, 0)
+        precision = np.where(hits + fp > 0, share(hits, hits + fp), followed)
     return auc, share((new_tp * precision).sum(axis=1), tp[:, -1])
 
 
@@ -88,8 +90,8 @@ class Outcomes:
     """[weightings, images]: how often each image counts. The first row is the plain sample."""
     undefined: dict[str, list[str]] = field(default_factory=dict)
     """For each average taken, the labels that it had to leave out."""
-    cautious: bool = False
-    """Whether figures err on the low side where labels are rare, for an interval's lower end."""
+    cautious: float = 0
+    """Set to a patient's weight, it has figures err on the low side where labels are rare."""
 
     @cached_property
     def scores(self) -> Array:
