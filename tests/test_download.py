@@ -13,9 +13,11 @@ from types import SimpleNamespace
 import pytest
 
 import layouts
+from harness import api
 from harness.data import download, remote
 from harness.data.prepare import fetch
 from harness.errors import UserError
+from harness.workspace import Workspace
 from harness_plugins.datasets.aptos import Aptos
 from harness_plugins.datasets.fused import Fused
 from harness_plugins.datasets.idrid import Idrid
@@ -235,6 +237,15 @@ def test_the_next_command_resumes(tmp_path, server, trouble, cause):
     server.ranges.clear()
     assert fetched(server, tmp_path) == CONTENT
     assert server.ranges == ["bytes=500-"]
+
+
+def test_clean_removes_an_unfinished_download(tmp_path, server):
+    workspace = Workspace.open(tmp_path / "work")
+    server.script = [{"cut": 500}, {"status": 403}]
+    with pytest.raises(UserError, match="again to resume"):
+        fetched(server, workspace.downloads)
+    assert api.clean(workspace.root).freed["interrupted writes"] >= 500
+    assert not list(workspace.downloads.rglob("*.part"))
 
 
 def test_a_damaged_archive_is_not_kept(tmp_path, server):

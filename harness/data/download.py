@@ -30,7 +30,7 @@ def download(url: str, folder: Path, known_hash: str | None = None) -> None:
     """
     say(f"Downloading {url}")
     folder.mkdir(parents=True, exist_ok=True)
-    kept = _outlasting(folder) / f"{PARTIAL}download-{key_of(url)[:8]}"
+    kept = _outlasting(folder) / f"{PARTIAL}{key_of(url)[:8]}"  # as `clean` knows them
     with locked(Path(f"{kept}.lock"), "Waiting for another command's download."):
         archive = RemoteArchive(url, kept).fetch()
         try:
