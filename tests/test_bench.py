@@ -110,6 +110,10 @@ def test_one_model_is_logged_once_however_it_is_asked_for(toy, workdir, tmp_path
     assert len(client(workdir).search_runs(["1"])) == 2
 
 
+def test_a_row_says_which_dataset_was_set(toy):
+    assert toy("frozen", settings={"dataset": "demo"}).rows[0].changes == ["dataset=demo"]
+
+
 def test_a_model_that_gets_its_test_score_later_is_ranked_once(toy, workdir, tmp_path):
     toy("frozen", validation_only=True)
     [row] = toy("frozen").rows

@@ -33,10 +33,7 @@ class Work:
 
     @classmethod
     def plan(cls, session: Session, entry: Entry, fidelity: str, seed: int) -> "Work":
-        changes = [
-            *entry.changes,
-            *(c for c in session.options.changes if c.startswith("dataset.")),
-        ]
+        changes = entry.changes + [c for c in session.options.changes if c.startswith("dataset")]
         shown = {"title": entry.title, "published": entry.published, "changes": changes}
         work = cls(session, entry, session.row(entry.name, fidelity, seed, **shown))
         recipes = [recipe.canonical() for recipe in entry.recipes]
