@@ -179,8 +179,8 @@ def test_values_and_durations():
     texts = ["3", "1e-4", "true", "resnet50.a1_in1k", "a,b"]
     assert list(map(parse_value, texts)) == [3, 1e-4, True, "resnet50.a1_in1k", ["a", "b"]]
     assert list(map(parse_duration, ["90s", "15m", "1h30m", "0.5H"])) == [90, 900, 5400, 1800]
-    for text in "15", "0m", "-1m", "soon":
-        with pytest.raises(UserError, match="A time"):
+    for text, rule in ("15", "unit"), ("0m", "over 0"), ("-1m", "unit"), ("soon", "unit"):
+        with pytest.raises(UserError, match=rule):
             parse_duration(text)
 
 
