@@ -64,12 +64,10 @@ def explain(
 ) -> None:
     """Draw Grad-CAM and Shapley maps of where a model finds a label."""
     from harness import api
-    from harness.stores.files import writing
 
     _require_file(path := out or Path(f"{image.stem}-explained.png"), force)
     found = api.explain(run, image, label, plugins=plugins or [], workdir=workdir)
-    with writing(path, force=force) as scratch:
-        found.save(scratch)
+    found.save(path, force=force)
     show_written(path, as_json, label=found.label, probability=found.probability)
 
 

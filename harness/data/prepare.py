@@ -32,6 +32,8 @@ class Data:
     """The examples that have a readable image, in order of id. Arrays have a row for each."""
 
     dataset: Dataset
+    folder: Path
+    """Where it was read, once unpacked."""
     listing: Listing
     examples: Sequence[Example]
     paths: Sequence[Path]
@@ -125,7 +127,8 @@ def prepare(
     benchmark: Benchmark, dataset: Dataset, folder: Path, workspace: Workspace, *, lenient: bool
 ) -> Data:
     """An unreadable image is an error, unless `lenient` has it listed and left out."""
-    listing = dataset.read(_unpacked(dataset, folder, workspace.cache("unpacked")))
+    unpacked = _unpacked(dataset, folder, workspace.cache("unpacked"))
+    listing = dataset.read(unpacked)
     ordered = sorted(listing.examples, key=lambda example: example.id)
     if repeated := [a.id for a, b in pairwise(ordered) if a.id == b.id]:
         raise UserError(f"The {dataset.title} dataset lists ids twice: {some(repeated)}.")
@@ -149,7 +152,16 @@ def prepare(
     same_patient = [pair for rows in patients(examples).values() for pair in pairwise(rows)]
     groups = link(len(examples), same_patient + [(p.first, p.second) for p in duplicates])
     data = Data(
-        dataset, listing, examples, paths, digests, unreadable, duplicates, groups, np.array([])
+        dataset,
+        unpacked,
+        listing,
+        examples,
+        paths,
+        digests,
+        unreadable,
+        duplicates,
+        groups,
+        np.array([]),
     )
     with locked(workspace.splits / "splits.lock"):
         return replace(data, parts=_split(data, benchmark, workspace))

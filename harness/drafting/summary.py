@@ -19,7 +19,7 @@ def findings(draft: Draft, listing: Listing) -> dict[str, str]:
     counts = _targets(listing).sum()
     columns = dataset.get("labels") or [dataset.get("label")]
     where = "class folders" if dataset["name"] == "folders" else some(columns)
-    positive = f"; the positive class is {task.labels[1]}" if _binary(listing) else ""
+    positive = f"; the positive class is {task.labels[1]}" if task.binary else ""
     patients = {example.patient for example in examples} - {None}
     patient = dataset.get("patient") or ("the table's row" if "eyes" in dataset else "file names")
     parts = Counter(example.part for example in examples)
@@ -83,10 +83,6 @@ def _same_in_both_eyes(listing: Listing) -> str | None:
 
 def _targets(listing: Listing) -> pd.DataFrame:
     return pd.DataFrame([e.targets for e in listing.examples], columns=list(listing.task.labels))
-
-
-def _binary(listing: Listing) -> bool:
-    return listing.task.exclusive and len(listing.task.labels) == 2
 
 
 def _paths(table: Any) -> str:

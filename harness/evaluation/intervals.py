@@ -69,7 +69,7 @@ def estimates(
     compute: Callable[[Outcomes], dict[str, Array]], plain: Outcomes, groups: Array
 ) -> dict[str, Estimate]:
     """For each figure that `compute` gives. `groups` has a number for each image's patient."""
-    labelled = ~np.isnan(plain.targets).all(axis=1)
+    labelled = np.asarray(~np.isnan(plain.targets).all(axis=1))
     patients, patient_of = np.unique(groups[labelled], return_inverse=True)
     images_each = len(patient_of) / len(patients) if len(patients) else 1
     each = [

@@ -130,13 +130,12 @@ def _scored_again(
         rows = [folds[fold] for each in seeds.values() for folds in each]
         predicted = {row.run_id: _predicted(results, row, part) for row in rows}
         latest = max(rows or [newest], key=lambda row: row.logged_at)
-        Cases.load(workspace, latest.cases)  # says so if it is missing
         data = results.corrections.now(latest.cases)
         digests = [
             {case.digest for case in one.cases} for one in (*predicted.values(), *files.values())
         ]
         images = [case for case in data.part(part) if all(case.digest in own for own in digests)]
-        tasks = {results.corrections.records[row.cases].task for row in rows}
+        tasks = {results.record(row).task for row in rows}
         if not images or len(tasks) > 1:
             raise lookup.unlike([*seeds, *files])
         shared += len(images)
@@ -159,7 +158,7 @@ def _read(
     file: Path, results: Results, newest: Row, today: Callable[[], Cases] | None
 ) -> _Predicted:
     """A file may be for the test part of the newest result, of another one, or of today's data."""
-    own = Cases.load(results.tracker.workspace, newest.cases)
+    own = results.record(newest)
     try:
         return _Predicted(own.part("test"), own.read(file))
     except UserError:
@@ -173,8 +172,7 @@ def _read(
 
 
 def _predicted(results: Results, row: Row, part: Part) -> _Predicted:
-    record = results.corrections.records.get(row.cases)
-    cases = (record or Cases.load(results.tracker.workspace, row.cases)).part(part)
+    cases = results.record(row).part(part)
     with model_files(results.tracker, row.run_id) as folder:
         evidence = Evidence.load(folder, part)
     if not evidence or len(evidence.probabilities) != len(cases):

@@ -26,6 +26,11 @@ class Results:
         for row in self.rows:
             row.outdated = changes.get(row.cases, "")
 
+    def record(self, row: Row) -> Cases:
+        """The record of the row's data. Raises UserError if it is not in this work directory."""
+        found = self.corrections.records.get(row.cases)
+        return found or Cases.load(self.tracker.workspace, row.cases)
+
 
 def _up_to_date(row: Row, tracker: Tracker, record: Cases | None) -> Row:
     """The row with today's figures. The work directory's own MLflow keeps them."""

@@ -12,7 +12,7 @@ from harness.config.benchmark import Benchmark
 from harness.config.options import Options
 from harness.data.audit import audit, require_usable
 from harness.data.corpus import Corpus
-from harness.data.prepare import Data, fold_of, locate
+from harness.data.prepare import Data, fold_of
 from harness.errors import UserError
 from harness.evaluation.cases import Cases, Source
 from harness.interfaces.component import Fidelity
@@ -77,9 +77,7 @@ class Session:
         for note in notes:
             say(f"Note: {note}.")
         tracker = Tracker(workspace, benchmark.name, options.patient_data)
-        dataset, folder = locate(benchmark, options, workspace)
-        unpacked = dataset.unpack(folder, workspace.cache("unpacked"))
-        source = Source(dataset=dataset.spec(), folder=unpacked)
+        source = Source(dataset=data.dataset.spec(), folder=data.folder)
         cases = Cases.of(data, found, trainer.scorer, source).saved(workspace)
         return cls(
             benchmark,

@@ -76,12 +76,7 @@ def writing(path: Path, *, force: bool = False) -> Iterator[Path]:
     target = path.resolve()
     try:
         with _scratch(target if target.is_dir() else target.parent) as folder:
-            made = folder / f"new{path.suffix}"
-            try:
-                yield made
-            except UserError as error:
-                error.args = (str(error).replace(str(made), str(path)),)
-                raise
+            yield (made := folder / f"new{path.suffix}")
             if made.is_dir() and target.is_dir():
                 for file in [file for file in made.rglob("*") if not file.is_dir()]:
                     place = target / file.relative_to(made)
@@ -92,7 +87,7 @@ def writing(path: Path, *, force: bool = False) -> Iterator[Path]:
                 _commit(made, target, durable=True)
     except OSError as error:
         raise UserError(f"Can't write {path}: {error.strerror or error}.") from None
-    if target.is_file() and PARTIAL not in str(target):
+    if target.is_file():
         record(target)
 
 
