@@ -9,29 +9,29 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
+from harness.benchmark.clock import Clock
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
-from harness.errors import UserError, unknown
+from harness.errors import UserError, unknown_name
 from harness.interfaces.component import Fidelity
 from harness.registry import invalid, registry
 from harness.results import Protocol, Report, Scored
-from harness.running.clock import Clock
-from harness.stores.files import needing_room, writing
+from harness.storage.files import needing_room, writing
+from harness.storage.workspace import DEFAULT_WORKDIR, Workspace
 from harness.terminal import say
-from harness.workspace import DEFAULT_WORKDIR, Workspace
 
 if TYPE_CHECKING:
+    from harness.benchmark.inputs import Downloads
     from harness.catalogue import Catalogue
     from harness.data.findings import Audit
-    from harness.evaluation.cases import Cases, Source
-    from harness.review.compare import Comparison
-    from harness.running.inputs import Downloads
-    from harness.stores.cleaning import Space
+    from harness.evaluation.evaluation_set import EvaluationSet, Source
+    from harness.inference.explain import Explanation
+    from harness.inference.predict import Predictions
+    from harness.inference.saved import SavedModel
+    from harness.inference.transfer import Transfer
+    from harness.reporting.compare import Comparison
+    from harness.storage.cleaning import Space
     from harness.testing import Checked
-    from harness.using.explain import Explanation
-    from harness.using.predict import Predictions
-    from harness.using.saved import SavedModel
-    from harness.using.transfer import Transfer
 
 Where = str | Path
 
@@ -79,8 +79,8 @@ def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOpti
         for name in ("budget", "trials"):
             if getattr(chosen, name) is not None:
                 raise UserError(f"--{name} goes with --search.")
-        from harness.running.table import run_table as run
-    from harness.running.setup import open_workspace
+        from harness.benchmark.table import run_table as run
+    from harness.benchmark.setup import open_workspace
     from harness.tracking.stranded import attended
 
     workspace = open_workspace(loaded, chosen)
@@ -91,9 +91,9 @@ def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOpti
 
 def download(benchmark: Where, **options: Unpack[RecipeOptions]) -> "Downloads":
     """Put the data, and the weights that its recipes and search may use, in the work directory."""
+    from harness.benchmark.context import choose_fidelity, search_fidelity
+    from harness.benchmark.inputs import download
     from harness.config.resolve import resolve_entries
-    from harness.running.inputs import download
-    from harness.running.session import choose_fidelity, search_fidelity
     from harness.search.gather import find_backbones
 
     chosen, loaded = _options(options), load_benchmark(benchmark)
@@ -108,8 +108,8 @@ def download(benchmark: Where, **options: Unpack[RecipeOptions]) -> "Downloads":
 
 def audit(benchmark: Where, **options: Unpack[DataOptions]) -> "Audit":
     """Count a benchmark's data, and find missing files, duplicates and leaks."""
+    from harness.benchmark.setup import load_data, open_workspace
     from harness.data.audit import audit, draw_pairs
-    from harness.running.setup import load_data, open_workspace
 
     chosen, loaded = _options(options), load_benchmark(benchmark)
     with (workspace := open_workspace(loaded, chosen)).in_use():
@@ -136,7 +136,7 @@ def transfer(
     **options: Unpack[DataOptions],
 ) -> "Transfer":
     """Score a model on another benchmark. `labels` gives the model's labels for the benchmark's."""
-    from harness.using.transfer import transfer
+    from harness.inference.transfer import transfer
 
     model = _model(run, chosen := _options(options))
     workspace = Workspace.find(chosen.workdir, chosen.cache_dir)
@@ -154,7 +154,7 @@ def compare(
     *names: Where, benchmark: Where | None = None, **options: Unpack[DataOptions]
 ) -> "Comparison":
     """The first recipe, run or predictions file against each of the others."""
-    from harness.review.compare import compare
+    from harness.reporting.compare import compare
     from harness.tracking.store import all_results
 
     chosen = _options(options)
@@ -168,7 +168,7 @@ def compare(
     if split := chosen.split:
         named = {row.split for rows in results.values() for row in rows} - {""}
         if split not in named and not all(Path(name).is_file() for name in names):
-            raise unknown("split", split, named)
+            raise unknown_name("split", split, named)
         results = {key: [r for r in rows if r.split == split] for key, rows in results.items()}
     cases = (lambda: _cases(benchmark, chosen)) if benchmark else None
     source = _source(benchmark, chosen, workspace) if benchmark else None
@@ -186,7 +186,7 @@ def report(
     **place: Unpack[Place],
 ) -> Path:
     """Write an HTML page on the ranking, and on the leader or `run`. Returns its path."""
-    from harness.review.report import render
+    from harness.reporting.report import render
     from harness.tracking.store import Tracker
 
     board = _board(benchmark, chosen := _options(place), keep=run)
@@ -201,8 +201,8 @@ def predict(
     run: Where, *paths: Where, threshold: str = "f1", **place: Unpack[Place]
 ) -> "Predictions":
     """Probabilities and decisions for image files, and for the images under folders."""
-    from harness.using.predict import predict
-    from harness.using.thresholds import Rule
+    from harness.inference.predict import predict
+    from harness.inference.thresholds import Rule
 
     rule = Rule.parse(threshold)
     return predict(_model(run, _options(place)), [Path(path) for path in paths], rule)
@@ -212,7 +212,7 @@ def explain(
     run: Where, image: Where, label: str | None = None, **place: Unpack[Place]
 ) -> "Explanation":
     """Grad-CAM and Shapley maps for a label, or for the likeliest one."""
-    from harness.using.explain import explain
+    from harness.inference.explain import explain
 
     return explain(_model(run, _options(place)), Path(image), label)
 
@@ -221,12 +221,16 @@ def export(
     run: Where, out: Where | None = None, *, force: bool = False, **place: Unpack[Place]
 ) -> Path:
     """Write a model as a folder that works on its own. Returns its path."""
-    from harness.evaluation.cases import Cases
-    from harness.using.export import export
+    from harness.evaluation.evaluation_set import EvaluationSet
+    from harness.inference.export import export
 
     model = _model(run, chosen := _options(place))
     result, workspace = model.manifest.result, Workspace.find(chosen.workdir)
-    record = Cases.load(workspace, result.cases) if workspace.cases(result.cases).exists() else None
+    record = (
+        EvaluationSet.load(workspace, result.cases)
+        if workspace.cases(result.cases).exists()
+        else None
+    )
     export(model, folder := Path(out or f"model-{result.run_id[:8]}"), record, force=force)
     return folder
 
@@ -240,7 +244,7 @@ def clean(
     force: bool = False,
 ) -> "Space":
     """Free the caches, and with `trained` the weights that only save training again."""
-    from harness.stores.cleaning import clean
+    from harness.storage.cleaning import clean
 
     chosen = _options({"workdir": workdir, "cache_dir": cache_dir})
     if not (workspace := Workspace.find(chosen.workdir, chosen.cache_dir)).exists:
@@ -307,8 +311,8 @@ def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
 
 
 def _board(benchmark: Where, options: Options, keep: str | None = None) -> Report:
-    from harness.review.current import Results
-    from harness.review.leaderboard import rank
+    from harness.reporting.current import Results
+    from harness.reporting.leaderboard import rank
     from harness.tracking.store import Tracker
 
     name = _benchmark_name(benchmark, workspace := _for_reading(options.workdir))
@@ -319,7 +323,7 @@ def _board(benchmark: Where, options: Options, keep: str | None = None) -> Repor
 def _source(benchmark: Where, options: Options, workspace: Workspace) -> "Source | None":
     """The benchmark's data, if the user has named a folder or a file that names one."""
     from harness.data.prepare import locate
-    from harness.evaluation.cases import Source
+    from harness.evaluation.evaluation_set import Source
 
     if not (options.data or Path(benchmark).suffix.lower() == ".toml"):
         return None
@@ -330,19 +334,19 @@ def _source(benchmark: Where, options: Options, workspace: Workspace) -> "Source
     return Source(dataset=dataset.spec(), folder=folder)
 
 
-def _cases(benchmark: Where, options: Options) -> "Cases":
+def _cases(benchmark: Where, options: Options) -> "EvaluationSet":
+    from harness.benchmark.setup import load_data, load_scorer, open_workspace
     from harness.data.audit import audit
-    from harness.evaluation.cases import Cases
-    from harness.running.setup import load_data, load_scorer, open_workspace
+    from harness.evaluation.evaluation_set import EvaluationSet
 
     loaded = load_benchmark(benchmark)
     with (workspace := open_workspace(loaded, options)).in_use():
         data = load_data(loaded, options, workspace, Clock(), lenient=False)
-    return Cases.of(data, audit(data), load_scorer(loaded, data.task))
+    return EvaluationSet.of(data, audit(data), load_scorer(loaded, data.task))
 
 
 def _model(run: Where, options: Options) -> "SavedModel":
-    from harness.using.locate import model_folder
-    from harness.using.saved import SavedModel
+    from harness.inference.locate import model_folder
+    from harness.inference.saved import SavedModel
 
     return SavedModel(model_folder(run, options.workdir))

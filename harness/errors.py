@@ -16,20 +16,20 @@ class FatalError(UserError):
     """It is no one recipe's fault, so it stops the command. The same command then resumes."""
 
 
-def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
+def unknown_name(what: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a wrong name, with the nearest right ones."""
     names = sorted(known)
     if close := get_close_matches(name, names):
         return UserError(f"Unknown {what} {name!r}. Did you mean {' or '.join(close)}?")
-    return UserError(f"Unknown {what} {name!r}. Choose from: {some(names, 20) or 'nothing'}.")
+    return UserError(f"Unknown {what} {name!r}. Choose from: {first_few(names, 20) or 'nothing'}.")
 
 
-def some(items: Sequence[str], most: int = 5) -> str:
+def first_few(items: Sequence[str], most: int = 5) -> str:
     """The first few items, for a message."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
 
 
-def cause(error: BaseException) -> str:
+def one_line(error: BaseException) -> str:
     """An error in one line."""
     return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"

@@ -6,10 +6,11 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 
-from harness.errors import UserError, cause
+from harness.errors import UserError, one_line
 from harness.hooks import hookimpl
 from harness.interfaces.component import Component
-from harness.stores.keys import forget_sources, source_files
+from harness.storage.keys import forget_sources
+from harness.storage.sources import source_files
 
 
 def module_name(path: Path) -> str:
@@ -32,7 +33,7 @@ def run_file(path: Path) -> ModuleType:
         del sys.modules[module.__name__]
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
         line = f", line {frames[-1].lineno}" if frames else ""
-        raise UserError(f"Can't load the plugin {path}{line}: {cause(error)}") from None
+        raise UserError(f"Can't load the plugin {path}{line}: {one_line(error)}") from None
     return module
 
 

@@ -11,7 +11,7 @@ import pluggy
 from pydantic import ValidationError
 
 from harness import hooks
-from harness.errors import UserError, cause, unknown
+from harness.errors import UserError, one_line, unknown_name
 from harness.interfaces.component import Component
 from harness.interfaces.task import Task
 from harness.plugin_files import ensure_hook, run_file
@@ -45,7 +45,7 @@ class Registry:
             try:
                 self.register(entry.load(), entry.value)
             except Exception as error:
-                self.broken[entry.value] = cause(error)
+                self.broken[entry.value] = one_line(error)
 
     def register(self, plugin: object, name: str) -> None:
         if isinstance(plugin, ModuleType):
@@ -91,7 +91,7 @@ class Registry:
 
     def not_found(self, what: str, name: str, known: list[str]) -> UserError:
         causes = [f"Plugin {plugin} failed to load: {why}" for plugin, why in self.broken.items()]
-        return UserError("\n".join([str(unknown(what, name, known)), *causes]))
+        return UserError("\n".join([str(unknown_name(what, name, known)), *causes]))
 
     def _offers(self, hook: str, accept: Callable[[Any], Any], **arguments: str) -> list[Any]:
         offers: list[Any] = []
@@ -100,7 +100,7 @@ class Registry:
                 offered = plugin.function(*(arguments[name] for name in plugin.argnames))
                 offers += [accept(item) for item in offered]
             except Exception as error:
-                self.broken[plugin.plugin_name] = cause(error)
+                self.broken[plugin.plugin_name] = one_line(error)
         return offers
 
 
@@ -134,7 +134,7 @@ def build(interface: type[C], spec: object) -> C:
     cls, implied = registry().find(kind, table["name"])
     parameters = implied | {key: value for key, value in table.items() if key != "name"}
     for key in parameters.keys() - cls.model_fields.keys():
-        raise unknown(f"parameter of the {cls.name} {kind}", key, cls.model_fields)
+        raise unknown_name(f"parameter of the {cls.name} {kind}", key, cls.model_fields)
     try:
         return cast(C, cls.model_validate(parameters))
     except ValidationError as error:

@@ -121,7 +121,7 @@ class Row(Scores):
         return League(self.protocol, folds, self.version, self.fingerprint, self.score)
 
 
-class Spread(BaseModel):
+class RepeatSummary(BaseModel):
     """One recipe over several seeds or folds."""
 
     name: str
@@ -141,7 +141,7 @@ class Report(BaseModel):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def over_seeds(self) -> list[Spread]:
+    def over_seeds(self) -> list[RepeatSummary]:
         """Mean and standard deviation of the rows that differ only in seed or fold."""
         repeats: defaultdict[object, dict[object, Row]] = defaultdict(dict)
         for row in sorted(self.rows, key=lambda row: -row.logged_at):  # a repeat's newest counts
@@ -151,11 +151,11 @@ class Report(BaseModel):
         return [_spread(list(rows.values())) for rows in repeats.values() if len(rows) > 1]
 
 
-def _spread(rows: list[Row]) -> Spread:
+def _spread(rows: list[Row]) -> RepeatSummary:
     figures = [row.test or row.validation for row in rows]
     columns = {name: [v for f in figures if (v := f.get(name)) is not None] for name in figures[0]}
     defined = {name: values for name, values in columns.items() if len(values) == len(rows)}
-    return Spread(
+    return RepeatSummary(
         name=rows[0].name,
         run_ids=[row.run_id for row in rows],
         score=rows[0].score,

@@ -18,13 +18,13 @@ import pytest
 
 import layouts
 import toys
+from harness.benchmark.clock import Clock
+from harness.benchmark.context import BenchmarkContext
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.config.recipe import Recipe
 from harness.registry import registry
-from harness.running.clock import Clock
-from harness.running.session import Session
-from harness.workspace import Workspace
+from harness.storage.workspace import Workspace
 from harness_plugins.datasets.demo import Demo, draw_eye
 
 registry().register(toys, "toys")
@@ -120,7 +120,7 @@ def demo_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def session(demo_folder, tmp_path_factory):
     options = Options(data=demo_folder, workdir=tmp_path_factory.mktemp("work"))
-    return Session.open(load_benchmark("demo"), options, Clock())
+    return BenchmarkContext.open(load_benchmark("demo"), options, Clock())
 
 
 @pytest.fixture

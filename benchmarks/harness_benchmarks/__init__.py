@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from harness.hooks import hookimpl
+from harness.plugin import hookimpl
 
 
 @hookimpl

@@ -16,9 +16,9 @@ from itertools import product
 import numpy as np
 from populations import FREQUENCIES, Population
 
+from harness.reporting.leaderboard import rank
+from harness.reporting.statistics import Sample, differences
 from harness.results import Row, Scores
-from harness.review.leaderboard import rank
-from harness.review.statistics import Sample, differences
 
 SIZES = 20, 50, 150, 500
 SKILLS = 1.0, 2.2

@@ -26,7 +26,7 @@ from harness.data.duplicates import Pair, find_duplicates
 from harness.data.images import IMAGE_SUFFIXES, read_image
 from harness.data.split import link
 from harness.interfaces.task import Array
-from harness.stores.keys import file_key
+from harness.storage.keys import file_key
 
 MOST_VARIANTS = 10
 TWIST = 0.7

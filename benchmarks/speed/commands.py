@@ -16,10 +16,10 @@ from training_loop import copies, timed
 
 from harness import api
 from harness.data.folders import files_under, is_image
-from harness.stores.images import ImageStore
-from harness.stores.keys import file_key
+from harness.data.image_store import ImageStore
+from harness.storage.keys import file_key
+from harness.storage.workspace import Workspace
 from harness.tracking.store import Run, Tracker
-from harness.workspace import Workspace
 from harness_plugins.preprocessors import Crop
 
 

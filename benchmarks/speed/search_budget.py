@@ -20,8 +20,8 @@ import psutil
 from matplotlib.figure import Figure
 
 from harness.config.options import parse_duration
+from harness.storage.workspace import Workspace
 from harness.tracking.store import Tracker
-from harness.workspace import Workspace
 
 PHASES = ("audit", "features", "predicting")
 

@@ -29,10 +29,10 @@ from harness.data.corpus import Corpus
 from harness.data.folders import files_under, is_image
 from harness.evaluation.scoring import Scorer
 from harness.interfaces.task import Task
-from harness.stores.keys import file_key
+from harness.storage.keys import file_key
+from harness.storage.workspace import Workspace
 from harness.training import hardware
 from harness.training.trainer import Trainer
-from harness.workspace import Workspace
 from harness_plugins.backbones import Timm
 from harness_plugins.metrics.ranking import Ranking
 

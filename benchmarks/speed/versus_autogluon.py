@@ -22,11 +22,11 @@ import tomlkit
 from search_budget import search
 
 from harness import api
+from harness.benchmark.clock import Clock
+from harness.benchmark.setup import load_data
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
-from harness.running.clock import Clock
-from harness.running.setup import load_data
-from harness.workspace import Workspace
+from harness.storage.workspace import Workspace
 
 AUTOGLUON = "autogluon.multimodal==1.6.3"
 BACKBONE = "convnext_tiny.fb_in22k"

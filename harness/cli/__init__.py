@@ -15,7 +15,7 @@ from harness.cli.init import init
 from harness.cli.output import reserved_stdout, show_error
 from harness.cli.review import audit, compare, leaderboard, report, score, ui
 from harness.cli.use import explain, export, predict
-from harness.errors import UserError, cause
+from harness.errors import UserError, one_line
 
 app = typer.Typer(
     help="Benchmark and search classifiers for retinal fundus images.",
@@ -53,7 +53,7 @@ def _run(options: list[str]) -> tuple[int, str]:
         return 2, str(error)
     except Exception as error:
         traceback.print_exc()
-        return 1, cause(error)
+        return 1, one_line(error)
     except SystemExit as stop:
         if isinstance(stop.code, str):  # a plugin's
             print(stop.code, file=sys.stderr)

@@ -21,7 +21,7 @@ from harness.cli.options import (
     recipe_options,
 )
 from harness.cli.output import show
-from harness.workspace import DEFAULT_WORKDIR
+from harness.storage.workspace import DEFAULT_WORKDIR
 
 
 def bench(

@@ -11,19 +11,19 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
-from harness.errors import some
+from harness.errors import first_few
+from harness.reporting.sheet import TextTable, caveats, estimate, figure, number, sheets
 from harness.results import Report, Scored, Scores
-from harness.review.sheet import Sheet, caveats, estimate, figure, number, sheets
 
 if TYPE_CHECKING:
+    from harness.benchmark.inputs import Downloads
     from harness.catalogue import Catalogue
     from harness.data.findings import Audit
-    from harness.review.compare import Comparison
-    from harness.running.inputs import Downloads
-    from harness.stores.cleaning import Space
+    from harness.inference.thresholds import Threshold
+    from harness.inference.transfer import Transfer
+    from harness.reporting.compare import Comparison
+    from harness.storage.cleaning import Space
     from harness.testing import Checked
-    from harness.using.thresholds import Threshold
-    from harness.using.transfer import Transfer
 
 M = TypeVar("M", bound=BaseModel)
 FEW_POSITIVES = 10
@@ -135,7 +135,9 @@ def scores(found: Scores) -> Lines:
     yield from map(Text, caveats(found))
     if isinstance(found, Scored):
         if ids := found.unlabelled:
-            yield Text(f"{len(ids)} test images have a blank label, left out: {some(ids, 20)}.")
+            yield Text(
+                f"{len(ids)} test images have a blank label, left out: {first_few(ids, 20)}."
+            )
         yield from (Text(f"Note: {note}.") for note in found.notes)
 
 
@@ -149,7 +151,7 @@ def audit(found: "Audit") -> Lines:
             cells = [[name, *map(str, counts.values())] for name, counts in rows.items()]
             yield _table([title, *found.counts], cells)
     for what, items in found.findings().items():
-        yield f"{what}: {len(items)}" + (f" ({some(items)})" if items else "")
+        yield f"{what}: {len(items)}" + (f" ({first_few(items)})" if items else "")
     if found.contact_sheet:
         yield f"The pairs side by side: {found.contact_sheet}"
     yield "--json lists them all."
@@ -188,7 +190,7 @@ def _broken(plugins: dict[str, str]) -> Lines:
 
 
 def _table(header: Sequence[str], cells: Sequence[Sequence[str]]) -> Table:
-    _, header, cells, _ = Sheet("", list(header), [list(row) for row in cells], []).trimmed()
+    _, header, cells, _ = TextTable("", list(header), [list(row) for row in cells], []).trimmed()
     figures = (Column(title, justify="right", no_wrap=True) for title in header[1:])
     table = Table(
         Column(header[0], overflow="fold"),

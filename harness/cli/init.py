@@ -52,7 +52,7 @@ def init(
     from harness.drafting.infer import infer
     from harness.drafting.summary import cautions, findings
     from harness.errors import UserError
-    from harness.stores.files import writing
+    from harness.storage.files import writing
 
     folder = data_dir.resolve()
     if not folder.is_dir():

@@ -19,7 +19,7 @@ from harness.cli.options import (
 )
 from harness.cli.output import emit, show, show_written
 from harness.errors import UserError
-from harness.workspace import DEFAULT_WORKDIR
+from harness.storage.workspace import DEFAULT_WORKDIR
 
 
 def leaderboard(
@@ -34,7 +34,7 @@ def leaderboard(
     """Rank a benchmark's finished results."""
     from harness import api
     from harness.cli import display
-    from harness.review.sheet import document
+    from harness.reporting.sheet import document
 
     if format and as_json:
         raise UserError("Pass either --format or --json.")
@@ -159,9 +159,9 @@ def ui(
 ) -> None:
     """Serve MLflow's web interface on this machine, to you alone."""
     from harness import api
+    from harness.storage.workspace import Workspace
     from harness.tracking.store import Tracker, all_results
     from harness.tracking.ui import require_servable, serve
-    from harness.workspace import Workspace
 
     workspace = Workspace.find(workdir)
     require_servable(workspace)

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 from harness.cli.options import Force, Json, Plugins, Run, Workdir
 from harness.cli.output import emit, show_written
 from harness.errors import UserError
-from harness.workspace import DEFAULT_WORKDIR
+from harness.storage.workspace import DEFAULT_WORKDIR
 
 
 def predict(
@@ -29,7 +29,7 @@ def predict(
     from harness import api
     from harness.cli import display
     from harness.evaluation.predictions import as_csv
-    from harness.stores.files import writing
+    from harness.storage.files import writing
     from harness.terminal import console, say
 
     if out:
@@ -87,7 +87,7 @@ def export(
 
 def _require_file(out: Path, force: bool) -> None:
     """Before the work, which may be long."""
-    from harness.stores.outputs import require_replaceable
+    from harness.storage.outputs import require_replaceable
 
     if out.is_dir():
         raise UserError(f"{out} is a folder. Name a file with --out.")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from harness.config.options import SPLIT_NAME
-from harness.errors import UserError, unknown
+from harness.errors import UserError, unknown_name
 from harness.interfaces.component import Fidelity
 from harness.registry import invalid, registry
 
@@ -79,7 +79,7 @@ def load_benchmark(name: str | Path) -> Benchmark:
     if path.suffix.lower() != ".toml":
         known = registry().benchmarks()
         if str(name) not in known:
-            raise unknown("benchmark", str(name), known)
+            raise unknown_name("benchmark", str(name), known)
         path = known[str(name)]
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -88,7 +88,7 @@ def load_benchmark(name: str | Path) -> Benchmark:
     except ValueError as error:
         raise UserError(f"{path} is not TOML in UTF-8: {error}.") from None
     for key in table.keys() - Benchmark.model_fields.keys():
-        raise unknown(f"key in {path}", key, Benchmark.model_fields)
+        raise unknown_name(f"key in {path}", key, Benchmark.model_fields)
     if isinstance(table.get("data"), str):
         table["data"] = path.parent / Path(table["data"]).expanduser()
     try:
@@ -98,7 +98,7 @@ def load_benchmark(name: str | Path) -> Benchmark:
     if not benchmark.recipes_from:
         return benchmark
     if benchmark.recipes_from not in (others := registry().benchmarks().keys() - {str(name)}):
-        raise unknown("benchmark to take recipes from", benchmark.recipes_from, others)
+        raise unknown_name("benchmark to take recipes from", benchmark.recipes_from, others)
     origin = load_benchmark(benchmark.recipes_from)
     borrowed: dict[str, Table] = {
         key: dict(recipe, published={}) for key, recipe in origin.recipes.items()

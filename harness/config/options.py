@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from harness.errors import UserError
 from harness.interfaces.component import Fidelity
 from harness.results import Protocol
-from harness.workspace import DEFAULT_WORKDIR
+from harness.storage.workspace import DEFAULT_WORKDIR
 
 SPLIT_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 """It names a folder."""

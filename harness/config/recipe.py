@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
 
-from harness.errors import UserError, unknown
+from harness.errors import UserError, unknown_name
 from harness.interfaces.augmentation import Augmentation
 from harness.interfaces.backbone import Backbone
 from harness.interfaces.component import Component
@@ -17,7 +17,7 @@ from harness.interfaces.preprocessor import Preprocessor
 from harness.interfaces.sampler import Sampler
 from harness.interfaces.task import Task
 from harness.registry import build, check_task, invalid
-from harness.stores.keys import key_of
+from harness.storage.keys import key_of
 
 AS_SPEC = PlainSerializer(Component.spec)
 FINE_TUNING_ONLY = (
@@ -102,7 +102,7 @@ class Recipe(Parameters):
     @classmethod
     def parse(cls, table: Mapping[str, Any], what: str = "the recipe") -> "Recipe":
         for key in table.keys() - cls.model_fields.keys():
-            raise unknown("setting", key, cls.model_fields)
+            raise unknown_name("setting", key, cls.model_fields)
         if "backbone" not in table:
             raise UserError(f"Name a backbone for {what}.")
         lists = {key: listed(table[key]) for key in ("backbone", "preprocess") if key in table}

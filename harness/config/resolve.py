@@ -7,7 +7,7 @@ from typing import Any, get_args
 from harness.config.benchmark import DEFAULTS, Benchmark, Table, as_table
 from harness.config.options import Options
 from harness.config.recipe import Recipe, listed
-from harness.errors import UserError, unknown
+from harness.errors import UserError, unknown_name
 from harness.interfaces.backbone import Backbone
 from harness.interfaces.component import Component, Fidelity
 from harness.interfaces.ensembler import Ensembler
@@ -60,7 +60,7 @@ def resolve_entries(benchmark: Benchmark, options: Options, fidelity: Fidelity) 
     }
     for name in options.substitutes:
         if not any(_matches(name, backbone) for backbone in used):
-            raise unknown("backbone to substitute", name, used)
+            raise unknown_name("backbone to substitute", name, used)
     names = list(dict.fromkeys(options.only or benchmark.recipes))
     entries = [_named(benchmark, name, options, fidelity) for name in names]
     if _about_ensembler(options.settings) and not any(entry.ensembler for entry in entries):
@@ -203,7 +203,7 @@ def _at(value: Any, fidelity: Fidelity) -> Any:
 
 def _table(benchmark: Benchmark, name: str) -> Table:
     if name not in benchmark.recipes:
-        raise unknown(f"recipe of {benchmark.name}", name, benchmark.recipes)
+        raise unknown_name(f"recipe of {benchmark.name}", name, benchmark.recipes)
     return benchmark.recipes[name]
 
 

@@ -10,7 +10,7 @@ from harness.data.duplicates import contact_sheet
 from harness.data.findings import Audit
 from harness.data.prepare import Data, patients
 from harness.data.split import PARTS, link
-from harness.errors import UserError, some
+from harness.errors import UserError, first_few
 
 MOST_MISSING = 0.02
 
@@ -52,7 +52,7 @@ def require_usable(data: Data, found: Audit, skip_missing: bool) -> None:
     rows = len(data.listing.examples)
     if len(found.missing) > MOST_MISSING * rows and not skip_missing:
         raise UserError(
-            f"{len(found.missing)} of {rows} rows have no image: {some(found.missing)}. "
+            f"{len(found.missing)} of {rows} rows have no image: {first_few(found.missing)}. "
             f"At most {MOST_MISSING:.0%} are skipped. Restore the images, or exclude these rows "
             "on purpose with --skip-missing-images, or skip_missing_images = true in the benchmark."
         )

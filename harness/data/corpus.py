@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from harness.interfaces.task import Array, Task
-from harness.stores.keys import key_of
+from harness.storage.keys import key_of
 
 
 @dataclass(frozen=True)

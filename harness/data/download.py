@@ -7,12 +7,12 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from zipfile import BadZipFile, ZipFile
 
-from harness.data.folders import files_under, named
+from harness.data.folders import files_under, matching_paths
 from harness.data.remote import RemoteArchive
 from harness.errors import UserError
-from harness.stores.files import PARTIAL
-from harness.stores.keys import key_of
-from harness.stores.locks import locked
+from harness.storage.files import PARTIAL
+from harness.storage.keys import key_of
+from harness.storage.locks import locked
 from harness.terminal import progress, say
 
 MAX_GIGABYTES: float = 30
@@ -23,7 +23,7 @@ class _NoRoomError(UserError):
     """The archive may be sound, but the disk is too full for its content."""
 
 
-def download(url: str, folder: Path, known_hash: str | None = None) -> None:
+def download_archive(url: str, folder: Path, known_hash: str | None = None) -> None:
     """Put the content of the zip archive at `url`, and of those directly inside it, in `folder`.
 
     `known_hash` is the archive's, such as `md5:...`.
@@ -36,14 +36,14 @@ def download(url: str, folder: Path, known_hash: str | None = None) -> None:
         try:
             if known_hash:
                 check_hash(archive, known_hash, what=f"The download of {url}")
-            extract(archive, folder, what=f"the download of {url}")
+            extract_archive(archive, folder, what=f"the download of {url}")
         except UserError as error:
             if not isinstance(error, _NoRoomError):
                 shutil.rmtree(kept)  # The next command would find it just as wrong.
             raise
         shutil.rmtree(kept)
-    for inner in named(files_under(folder), "*.zip"):
-        extract(inner, inner.with_suffix(""), what=inner.name)
+    for inner in matching_paths(files_under(folder), "*.zip"):
+        extract_archive(inner, inner.with_suffix(""), what=inner.name)
         inner.unlink()
 
 
@@ -63,7 +63,7 @@ def check_hash(path: Path, known_hash: str, what: str) -> None:
         )
 
 
-def extract(archive: Path, folder: Path, what: str) -> None:
+def extract_archive(archive: Path, folder: Path, what: str) -> None:
     """Extract a zip archive. Nothing is written outside `folder`, and no link is made."""
     with _open(archive, what) as zipped:
         members = zipped.infolist()
@@ -91,7 +91,7 @@ def extract(archive: Path, folder: Path, what: str) -> None:
             raise _refusal(what, str(error)) from None
 
 
-def checksums(archive: Path) -> dict[str, tuple[int, int]]:
+def archive_checksums(archive: Path) -> dict[str, tuple[int, int]]:
     """Each member's size and CRC, as the archive lists them: quick at any size."""
     with _open(archive, str(archive)) as zipped:
         return {member.filename: (member.file_size, member.CRC) for member in zipped.infolist()}

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from harness.errors import some
+from harness.errors import first_few
 
 MAY_LEAK = "so a person may be in both training and test, which inflates scores"
 
@@ -55,7 +55,7 @@ class Audit(BaseModel):
         )
         notes = [f"{len(ids)} {what}" for ids, what in counted if ids]
         if self.rare_labels:
-            notes.append(f"too rare to be in every part: {some(self.rare_labels)}")
+            notes.append(f"too rare to be in every part: {first_few(self.rare_labels)}")
         if count := self.without_patient:
             which = "" if count == sum(self.counts.values()) else f" for {count} images"
             notes.append(f"patients are unknown{which}, {MAY_LEAK}")

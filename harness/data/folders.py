@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from harness.data.images import IMAGE_SUFFIXES
-from harness.errors import UserError, some
+from harness.errors import UserError, first_few
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -50,16 +50,16 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def named(paths: Iterable[Path], *patterns: str) -> list[Path]:
+def matching_paths(paths: Iterable[Path], *patterns: str) -> list[Path]:
     """The paths whose last part matches one of the shell patterns, in any case."""
     return [p for p in paths if any(fnmatchcase(p.name.lower(), x.lower()) for x in patterns)]
 
 
-def the_one(paths: list[Path], what: str) -> Path:
+def single_file(paths: list[Path], what: str) -> Path:
     """The first of these files, provided that the others are copies of it."""
     if any(not filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:]):
         raise UserError(
-            f"{what} matches several different files: {some([str(path) for path in paths])}. "
+            f"{what} matches several different files: {first_few([str(path) for path in paths])}. "
             "Keep one of them, or name a folder that holds only one."
         )
     return paths[0]
@@ -101,7 +101,7 @@ class ImageIndex:
             found = [(n, p) for n, p in found if n.suffix.lower() == suffix] or found
         paths = [path for _, path in found]
         self._used.update(paths)
-        return the_one(paths, f"The id {id!r}")
+        return single_file(paths, f"The id {id!r}")
 
     def unused(self) -> list[Path]:
         """The images that no id has named so far."""

@@ -16,15 +16,15 @@ from harness.config.options import Options
 from harness.data.duplicates import Pair, UnreadableImagesError, find_duplicates
 from harness.data.saved_split import Images, SavedSplit
 from harness.data.split import PARTS, link, stratify
-from harness.errors import UserError, some
+from harness.errors import UserError, first_few
 from harness.interfaces.dataset import Dataset, Example, Listing
 from harness.interfaces.task import Array, Task
 from harness.registry import build
-from harness.stores.files import atomic
-from harness.stores.keys import file_key, key_of, seed_of
-from harness.stores.locks import locked
-from harness.stores.outputs import seal
-from harness.workspace import Workspace
+from harness.storage.files import atomic
+from harness.storage.keys import file_key, key_of, seed_of
+from harness.storage.locks import locked
+from harness.storage.outputs import seal
+from harness.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def prepare(
     listing = dataset.read(unpacked)
     ordered = sorted(listing.examples, key=lambda example: example.id)
     if repeated := [a.id for a, b in pairwise(ordered) if a.id == b.id]:
-        raise UserError(f"The {dataset.title} dataset lists ids twice: {some(repeated)}.")
+        raise UserError(f"The {dataset.title} dataset lists ids twice: {first_few(repeated)}.")
     present = [(example, example.path) for example in ordered if example.path]
     unreadable: list[str] = []
     while True:
@@ -244,6 +244,6 @@ def _require_untouched(data: Data, official: Array, saved_test: Array) -> None:
     if leaving := data.ids[saved_test & ~tested].tolist():
         raise UserError(
             f"The data now names a test part of its own, without {len(leaving)} images of the "
-            f"saved one: {some(leaving)}. To start a new split, name it: pass --split NAME, or "
+            f"saved one: {first_few(leaving)}. To start a new split, name it: pass --split NAME, or "
             'put name = "NAME" under [split] in the benchmark file.'
         )

@@ -20,7 +20,7 @@ from harness.data.split import PARTS
 from harness.errors import UserError
 from harness.interfaces.task import Array
 from harness.registry import registry
-from harness.stores.files import atomic
+from harness.storage.files import atomic
 from harness.terminal import say
 
 COLUMNS = ["id", "part", "digest", "path"]

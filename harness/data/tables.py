@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from bs4.dammit import UnicodeDammit
 
-from harness.errors import UserError, some, unknown
+from harness.errors import UserError, first_few, unknown_name
 from harness.interfaces.task import Array
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".xlsm")
@@ -27,8 +27,8 @@ TOP_ROWS = 50
 
 YES = ("1", "true", "t", "yes", "y", "positive", "present", "wahr", "vrai", "ja", "oui", "sí")
 NO = ("0", "false", "f", "no", "n", "negative", "absent", "falsch", "faux", "nein", "non")
-UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "?")
-FLAGS = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0) | dict.fromkeys(UNKNOWN, np.nan)
+UNKNOWN_CELLS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
+FLAGS = dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0) | dict.fromkeys(UNKNOWN_CELLS, np.nan)
 
 Rows = dict[int, list[str]]
 """The rows that aren't blank, by line number."""
@@ -72,7 +72,7 @@ def flags(table: pd.DataFrame, columns: Sequence[str], path: Path) -> Array:
     """[rows, columns] of 1, 0, and NaN where unknown."""
     result = np.empty((len(table), len(columns)))
     for index, column in enumerate(columns):
-        meanings = {cell: flag(cell) for cell in table[column].unique()}
+        meanings = {cell: parse_flag(cell) for cell in table[column].unique()}
         for cell, meaning in meanings.items():
             if meaning is None:
                 line = (table[column] == cell).idxmax()
@@ -84,34 +84,34 @@ def flags(table: pd.DataFrame, columns: Sequence[str], path: Path) -> Array:
     return result
 
 
-def flag(cell: str) -> float | None:
+def parse_flag(cell: str) -> float | None:
     """1, 0, NaN for unknown, or None if the cell says something else."""
-    return FLAGS.get(folded(plain(cell)))
+    return FLAGS.get(folded_name(without_decimals(cell)))
 
 
-def plain(cell: str) -> str:
+def without_decimals(cell: str) -> str:
     """The cell, without the decimals that a spreadsheet adds to a whole number."""
     return re.sub(r"^(-?\d+)[.,](0|00|0{4,})$|^([01])[.,]000$", r"\1\3", cell)
 
 
 def is_unknown(cell: str) -> bool:
-    return folded(cell) in UNKNOWN
+    return folded_name(cell) in UNKNOWN_CELLS
 
 
-def folded(text: str) -> str:
+def folded_name(text: str) -> str:
     """The form in which names are compared: without case and spaces."""
     return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def key(cell: str) -> str:
+def comparable(cell: str) -> str:
     """The form in which values are compared: `Mild.` is `mild`, and `2.0` is `2`."""
-    return folded(plain(cell)).rstrip(".") or cell
+    return folded_name(without_decimals(cell)).rstrip(".") or cell
 
 
 def spellings(cells: Iterable[str]) -> dict[str, str]:
     """One spelling for each key, whatever the order of the rows."""
     longest_first = sorted(set(cells), key=lambda cell: (len(cell), cell), reverse=True)
-    return {key(cell): plain(cell) for cell in longest_first}
+    return {comparable(cell): without_decimals(cell) for cell in longest_first}
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -157,7 +157,7 @@ def _sheet_rows(path: Path, columns: Sequence[str], name: str | None) -> Rows:
     sheets = _sheets(path)
     if name is not None:
         if name not in sheets:
-            raise unknown(f"sheet of {path}", name, sheets)
+            raise unknown_name(f"sheet of {path}", name, sheets)
         return sheets[name]
     # A sheet with one column holds notes.
     fits = {
@@ -168,7 +168,7 @@ def _sheet_rows(path: Path, columns: Sequence[str], name: str | None) -> Rows:
     best = [title for title in fits if fits[title] == max(fits.values())]
     if len(best) > 1:
         raise UserError(
-            f"{path} has several sheets with a table: {some(best)}."
+            f"{path} has several sheets with a table: {first_few(best)}."
             " Name one (--sheet for `harness init`), or save it as a file of its own."
         )
     return sheets[best[0]] if best else {}
@@ -216,7 +216,7 @@ def _clean(cell: str) -> str:
 
 
 def _found(row: Sequence[str], columns: Sequence[str]) -> int:
-    return len(set(map(folded, row)) & set(map(folded, columns)))
+    return len(set(map(folded_name, row)) & set(map(folded_name, columns)))
 
 
 def _header_line(rows: Rows, columns: Sequence[str]) -> int:
@@ -241,11 +241,11 @@ def _spell_as_asked(names: dict[int, str], columns: Sequence[str], path: Path) -
     """`names` are the header's, by position."""
     places: dict[str, int] = {}
     for i, name in names.items():
-        if (first := places.setdefault(folded(name), i)) != i:
+        if (first := places.setdefault(folded_name(name), i)) != i:
             raise UserError(
                 f"{path}: columns {first + 1} and {i + 1} are both called {name!r}. Rename one."
             )
     for column in columns:
-        if folded(column) not in places:
-            raise unknown(f"column of {path}", column, names.values())
-        names[places[folded(column)]] = column
+        if folded_name(column) not in places:
+            raise unknown_name(f"column of {path}", column, names.values())
+        names[places[folded_name(column)]] = column

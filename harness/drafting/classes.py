@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from harness.data.tables import flag, is_unknown, spellings
+from harness.data.tables import is_unknown, parse_flag, spellings
+from harness.data.words import says
 from harness.drafting import names
 from harness.drafting.draft import Draft, Options, listed, question
-from harness.errors import some
+from harness.errors import first_few
 
 ICDR = ["0", "1", "2", "3", "4"]
 SEVERITY = [
@@ -32,11 +33,11 @@ def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: Op
     grades = sorted(values, key=_leading_number) if numbered else _by_severity(values)
     if not options.task and len(values) > 2 and grades:
         whole = all(re.fullmatch(r"-?\d+", value) for value in values)
-        if not numbered or values == ICDR or names.says(title, names.GRADE) or _by_severity(values):
+        if not numbered or values == ICDR or says(title, names.GRADE) or _by_severity(values):
             found["task"] = "ordinal"
             draft.notes.append("The classes are taken as grades. If not, pass --task multi-class.")
         elif whole:
-            text = f"Are {some(grades, 8)} in {title} grades, or classes without an order?"
+            text = f"Are {first_few(grades, 8)} in {title} grades, or classes without an order?"
             raise question(text, "--task", ["ordinal", "multi-class"])
     if options.classes:
         found["classes"] = listed(options.classes)
@@ -48,7 +49,7 @@ def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: Op
         steps = list(map(_leading_number, grades)) if numbered else [0]
         if steps[0] < 0 or steps[-1] - steps[0] >= len(steps):
             draft.notes.append(
-                f"The grades are {some(grades, 10)}. Add any that is absent to `classes`, and"
+                f"The grades are {first_few(grades, 10)}. Add any that is absent to `classes`, and"
                 " name a code for 'not graded' with --unknown."
             )
     if options.positive:
@@ -65,7 +66,7 @@ def _leading_number(value: str) -> int:
 def _by_severity(values: list[str]) -> list[str] | None:
     """The values in order, if each is another step of the usual scale."""
     steps = {
-        next((step for step, words in enumerate(SEVERITY) if names.says(value, words)), -1): value
+        next((step for step, words in enumerate(SEVERITY) if says(value, words)), -1): value
         for value in values
     }
     usual = len(steps) == len(values) and -1 not in steps
@@ -73,7 +74,7 @@ def _by_severity(values: list[str]) -> list[str] | None:
 
 
 def _positive(values: list[str]) -> str:
-    ill = [value for value in values if flag(value) != 0 and not names.says(value, names.HEALTHY)]
+    ill = [value for value in values if parse_flag(value) != 0 and not says(value, names.HEALTHY)]
     if len(ill) != 1:
         raise question("Which of the two classes is the positive one?", "--positive", values)
     return ill[0]

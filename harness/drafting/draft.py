@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.data.tables import key
+from harness.data.tables import comparable
 from harness.errors import UserError
 
 
@@ -45,7 +45,7 @@ def question(text: str, option: str, choices: Iterable[str]) -> UserError:
 
 
 def is_declared_unknown(cell: str, options: Options) -> bool:
-    return key(cell) in map(key, listed(options.unknown))
+    return comparable(cell) in map(comparable, listed(options.unknown))
 
 
 def listed(option: str) -> list[str]:

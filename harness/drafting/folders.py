@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.data.words import part_named, says
 from harness.drafting import names
 from harness.drafting.classes import describe_classes
 from harness.drafting.draft import Draft, Options, is_declared_unknown
-from harness.errors import UserError, some
+from harness.errors import UserError, first_few
 
 NO_CLASSES = "images imgs masks left right od os original cropped resized"
 
@@ -22,15 +23,15 @@ def draft_folders(folder: Path, images: Sequence[Path], options: Options) -> Dra
     root = folder / options.images if options.images else _common_folder(deep)
     paths = [path.relative_to(root).parts for path in images if path.parent.is_relative_to(root)]
     paths = [parts for parts in paths if len(parts) > 1]
-    if "train" in {names.part_named(top) for top in {parts[0] for parts in paths}}:
+    if "train" in {part_named(top) for top in {parts[0] for parts in paths}}:
         paths = [parts[1:] for parts in paths if len(parts) > 2]
     classes = sorted({parts[0] for parts in paths})
     if len(classes) < 2:
         return None
     doubtful = len(paths) < 3 * len(classes) and len(classes) > 10  # a folder for each patient
-    if not options.folders and (doubtful or all(names.says(c, NO_CLASSES) for c in classes)):
+    if not options.folders and (doubtful or all(says(c, NO_CLASSES) for c in classes)):
         raise UserError(
-            f"The folders {some(classes)} don't look like classes. If they are, pass --folders."
+            f"The folders {first_few(classes)} don't look like classes. If they are, pass --folders."
             " If not, put the labels in a table, and pass --table FILE."
         )
     draft = Draft({"name": "folders"})

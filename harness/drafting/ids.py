@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from harness.data.folders import ImageIndex
-from harness.data.tables import folded
+from harness.data.tables import folded_name
 from harness.drafting import names
 from harness.drafting.draft import question
 from harness.drafting.labels import column_named
@@ -23,7 +23,7 @@ def find_ids(table: pd.DataFrame, index: ImageIndex, asked: str | None) -> dict[
     }
     if asked:
         for shape, (eyes, _) in pairs.items():
-            if folded(shape) == folded(asked):
+            if folded_name(shape) == folded_name(asked):
                 return {"id": shape, "eyes": list(eyes)}
     columns = [column_named(table, asked)] if asked else list(table.columns)
     found = {column: _images(table[column], index, "{id}") for column in columns}

@@ -7,7 +7,7 @@ from harness.data.folders import files_under, is_image
 from harness.drafting.draft import Draft, Options, listed
 from harness.drafting.folders import draft_folders
 from harness.drafting.table import NoTableError, draft_table
-from harness.errors import UserError, unknown
+from harness.errors import UserError, unknown_name
 from harness.interfaces.dataset import Dataset, Listing
 from harness.interfaces.task import TaskKind
 from harness.registry import build
@@ -15,7 +15,7 @@ from harness.registry import build
 
 def infer(folder: Path, options: Options) -> tuple[Draft, Listing]:
     if options.task and options.task not in get_args(TaskKind):
-        raise unknown("task", options.task, get_args(TaskKind))
+        raise unknown_name("task", options.task, get_args(TaskKind))
     if options.folders and options.table:
         raise UserError("Pass --folders or --table, not both.")
     if options.patient and options.patient_pattern:

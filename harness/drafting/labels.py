@@ -4,20 +4,21 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from harness.data.tables import flag, folded, plain
+from harness.data.tables import folded_name, parse_flag, without_decimals
+from harness.data.words import says, words_in
 from harness.drafting import names
 from harness.drafting.classes import describe_classes, distinct
 from harness.drafting.draft import Draft, Options, is_declared_unknown, listed, question
-from harness.errors import UserError, some, unknown
+from harness.errors import UserError, first_few, unknown_name
 
 MOST_CLASSES = 100
 
 
 def column_named(table: pd.DataFrame, name: str) -> str:
     for column in table.columns:
-        if folded(column) == folded(name):
+        if folded_name(column) == folded_name(name):
             return column
-    raise unknown("column", name, table.columns)
+    raise unknown_name("column", name, table.columns)
 
 
 def describe_labels(
@@ -28,7 +29,7 @@ def describe_labels(
         table = table.map(lambda cell: "" if is_declared_unknown(cell, options) else cell)
     columns = _asked(table, options.labels) if options.labels else _inferred(table, free)
     if len(columns) > 1 or (options.task == "multi-label" and _is_flags(table[columns[0]])):
-        one_each = bool((table[columns].map(flag).eq(1).sum(axis=1) == 1).all())
+        one_each = bool((table[columns].map(parse_flag).eq(1).sum(axis=1) == 1).all())
         task = options.task or ("multi-class" if one_each and len(columns) > 2 else "multi-label")
         draft.dataset |= {"labels": columns, "task": task}
         if options.positive:
@@ -49,7 +50,7 @@ def describe_labels(
 
 
 def _asked(table: pd.DataFrame, option: str) -> list[str]:
-    whole = folded(option) in map(folded, table.columns)  # a name may hold a comma
+    whole = folded_name(option) in map(folded_name, table.columns)  # a name may hold a comma
     if not (asked := [option] if whole else listed(option)):
         raise UserError("--labels names no column.")
     return [column_named(table, name) for name in asked]
@@ -65,7 +66,7 @@ def _inferred(table: pd.DataFrame, free: Sequence[str]) -> list[str]:
         return choices[0]
     if not filled:
         raise UserError(
-            f"The table has no labels; its columns are {some(list(table.columns), 10)}."
+            f"The table has no labels; its columns are {first_few(list(table.columns), 10)}."
         )
     offers = [",".join(choice) for choice in choices] or filled
     raise question("Which column holds the labels?", "--labels", offers)
@@ -73,31 +74,33 @@ def _inferred(table: pd.DataFrame, free: Sequence[str]) -> list[str]:
 
 def _is_background(column: str) -> bool:
     """`age` is, but `age-related macular degeneration` and `eye disease` are not."""
-    words = names.words(column)
-    if names.says(column, "quality gradable"):
+    words = words_in(column)
+    if says(column, "quality gradable"):
         return True
-    if names.says(column, names.LABEL) or len(words) > 3:
+    if says(column, names.LABEL) or len(words) > 3:
         return False
-    return names.says(column.replace("{eye}", ""), f"{names.BACKGROUND} {names.PATIENT}")
+    return says(column.replace("{eye}", ""), f"{names.BACKGROUND} {names.PATIENT}")
 
 
 def _is_flags(cells: "pd.Series[str]") -> bool:
     """A stray word does not hide a label; reading the draft names its line."""
-    others = [cell for cell in cells.unique() if flag(cell) is None]
-    return cells.isin(others).mean() <= 0.05 and not any(map(str.isdigit, map(plain, others)))
+    others = [cell for cell in cells.unique() if parse_flag(cell) is None]
+    return cells.isin(others).mean() <= 0.05 and not any(
+        map(str.isdigit, map(without_decimals, others))
+    )
 
 
 def _holds_classes(column: str, cells: "pd.Series[str]") -> bool:
     count = len(distinct(cells))
     few = 2 <= count <= min(MOST_CLASSES, len(cells) // 2)
-    return few or bool(_separator(cells)) or (count > 1 and names.says(column, names.LABEL))
+    return few or bool(_separator(cells)) or (count > 1 and says(column, names.LABEL))
 
 
 def _separator(cells: "pd.Series[str]") -> str | None:
     """The mark between the names of a list: some name stands in two different cells."""
     values = distinct(cells)
     for mark in ";|,+/ ":
-        lists = [{folded(name) for name in value.split(mark)} - {""} for value in values]
+        lists = [{folded_name(name) for name in value.split(mark)} - {""} for value in values]
         alone = {name for items in lists if len(items) == 1 for name in items}
         together = [name for items in lists if len(items) > 1 for name in items]
         if mark in ";|" and together:

@@ -3,13 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from harness.interfaces.dataset import Part
-
-PARTS: dict[Part, str] = {
-    "train": "train training",
-    "validation": "val valid validation dev eval evaluation",
-    "test": "test testing holdout",
-}
 EYES = [("left", "right"), ("os", "od"), ("l", "r"), ("le", "re")]
 
 PATIENT = "patient patientid subject participant person case pid mrn pat paciente"
@@ -22,21 +15,6 @@ BACKGROUND = (
     " fold id"
 )
 HEALTHY = "normal healthy control controls negative no non not nrg"
-
-
-def words(name: str) -> list[str]:
-    """`PatientID_2` has the words patient, id and 2."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-
-
-def says(name: str, vocabulary: str) -> bool:
-    return not set(words(name)).isdisjoint(vocabulary.split())
-
-
-def part_named(name: str) -> Part | None:
-    """The part that a name such as `b. Testing Set` stands for."""
-    parts = [part for part, vocabulary in PARTS.items() if says(name, vocabulary)]
-    return parts[0] if len(parts) == 1 else None
 
 
 def per_eye(columns: Iterable[str], eyes: tuple[str, str]) -> dict[str, tuple[str, str]]:

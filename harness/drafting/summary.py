@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from harness.drafting import names
+from harness.data.words import PARTS
 from harness.drafting.draft import Draft
-from harness.errors import some
+from harness.errors import first_few
 from harness.interfaces.dataset import Listing
 
 FEWEST_PATIENTS = 3
@@ -18,12 +18,12 @@ def findings(draft: Draft, listing: Listing) -> dict[str, str]:
     dataset, task, examples = draft.dataset, listing.task, listing.examples
     counts = _targets(listing).sum()
     columns = dataset.get("labels") or [dataset.get("label")]
-    where = "class folders" if dataset["name"] == "folders" else some(columns)
+    where = "class folders" if dataset["name"] == "folders" else first_few(columns)
     positive = f"; the positive class is {task.labels[1]}" if task.binary else ""
     patients = {example.patient for example in examples} - {None}
     patient = dataset.get("patient") or ("the table's row" if "eyes" in dataset else "file names")
     parts = Counter(example.part for example in examples)
-    split = ", ".join(f"{parts[part]} {part}" for part in names.PARTS if part in parts)
+    split = ", ".join(f"{parts[part]} {part}" for part in PARTS if part in parts)
     if "split" in dataset:
         split += f", by {dataset['split']['column']}"
     found = {
@@ -32,7 +32,7 @@ def findings(draft: Draft, listing: Listing) -> dict[str, str]:
         "images": str(sum(example.path is not None for example in examples)),
         "task": task.kind + positive,
         "labels from": where,
-        "labels": some([f"{label} ({count:.0f})" for label, count in counts.items()], 25),
+        "labels": first_few([f"{label} ({count:.0f})" for label, count in counts.items()], 25),
         "patients": f"{len(patients)}, from {patient}" if patients else "not known",
         "source": dataset.get("source", ""),
         "split": split or "none given; the harness makes one and saves it",
@@ -55,14 +55,18 @@ def cautions(draft: Draft, listing: Listing) -> list[str]:
         )
     if missing := [example.id for example in examples if example.path is None]:
         notes.append(
-            f"{len(missing)} of {len(examples)} rows have no image: {some(missing)}. To leave them"
+            f"{len(missing)} of {len(examples)} rows have no image: {first_few(missing)}. To leave them"
             " out on purpose, pass --skip-missing-images to `harness bench`."
         )
     if unlisted := [path.name for path in listing.unlisted]:
-        notes.append(f"{len(unlisted)} images have no label and are not used: {some(unlisted)}.")
+        notes.append(
+            f"{len(unlisted)} images have no label and are not used: {first_few(unlisted)}."
+        )
     gaps = _targets(listing).isna().any(axis=1)
     if ids := [example.id for example, gap in zip(examples, gaps, strict=True) if gap]:
-        notes.append(f"{len(ids)} images have a label that is unknown, not negative: {some(ids)}.")
+        notes.append(
+            f"{len(ids)} images have a label that is unknown, not negative: {first_few(ids)}."
+        )
     return notes
 
 
@@ -77,7 +81,9 @@ def _same_in_both_eyes(listing: Listing) -> str | None:
         return "The class differs between patients, but" if telling and not differs.any() else None
     same = ~differs & ((high == 1).sum() >= FEWEST_PATIENTS) & (high == 0).any()
     return (
-        f"{some(list(same.index[same]), 25)}: differs between patients, but" if same.any() else None
+        f"{first_few(list(same.index[same]), 25)}: differs between patients, but"
+        if same.any()
+        else None
     )
 
 

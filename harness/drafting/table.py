@@ -9,13 +9,14 @@ from typing import Any
 import pandas as pd
 
 from harness.data.folders import ImageIndex
-from harness.data.tables import SUFFIXES, folded, read_table
+from harness.data.tables import SUFFIXES, folded_name, read_table
+from harness.data.words import PARTS, part_named, says, words_in
 from harness.drafting import names
 from harness.drafting.classes import distinct
 from harness.drafting.draft import Draft, Options, listed, question
 from harness.drafting.ids import by_eye, find_ids
 from harness.drafting.labels import column_named, describe_labels
-from harness.errors import UserError, some
+from harness.errors import UserError, first_few
 from harness.interfaces.dataset import Part
 
 
@@ -29,8 +30,8 @@ def draft_table(folder: Path, files: Sequence[Path], options: Options) -> Draft:
     tables, ids = _tables(draft, folder, files, index, options)
     _describe_files(draft, folder, list(tables), index, options)
     first, *others = tables.values()
-    spelled = {folded(column): column for column in first.columns}
-    renamed = [table.rename(columns=lambda c: spelled.get(folded(c), c)) for table in others]
+    spelled = {folded_name(column): column for column in first.columns}
+    renamed = [table.rename(columns=lambda c: spelled.get(folded_name(c), c)) for table in others]
     table = pd.concat([first, *renamed], join="inner", ignore_index=True)
     draft.dataset |= ids
     if eyes := ids.get("eyes"):
@@ -38,7 +39,7 @@ def draft_table(folder: Path, files: Sequence[Path], options: Options) -> Draft:
     free = [column for column in table.columns if column != ids["id"]]
     grouping = _patient(table, free, ids, options)
     split = _split(table, free, options) if len(tables) == 1 or options.split else None
-    sites = [c for c in free if names.says(c, names.SITE) and 1 < len(distinct(table[c])) <= 50]
+    sites = [c for c in free if says(c, names.SITE) and 1 < len(distinct(table[c])) <= 50]
     taken = [grouping.get("patient"), split and split["column"]]
     describe_labels(draft, table, [column for column in free if column not in taken], options)
     draft.dataset |= grouping
@@ -48,7 +49,7 @@ def draft_table(folder: Path, files: Sequence[Path], options: Options) -> Draft:
     if split:
         draft.dataset["split"] = split
     if unused := [c for c in free if c not in [*taken, *labels, draft.dataset.get("source")]]:
-        draft.notes.append(f"Columns kept as metadata, not as labels: {some(unused, 12)}.")
+        draft.notes.append(f"Columns kept as metadata, not as labels: {first_few(unused, 12)}.")
     return draft
 
 
@@ -64,18 +65,18 @@ def _tables(
             table = read_table(path, sheet=options.sheet)
         except UserError as error:
             # Without this table, the others might pass for the whole of the data.
-            if options.table or names.part_named(path.stem):
+            if options.table or part_named(path.stem):
                 raise
             faults.append(str(error))
             continue
-        if len(table.columns) < 2 or (names.says(path.stem, "submission") and not options.table):
+        if len(table.columns) < 2 or (says(path.stem, "submission") and not options.table):
             faults.append(f"{path} holds no labels.")
         elif ids := find_ids(table, index, options.id):
             tables[path] = table
             ways.append(ids)
         else:
             faults.append(
-                f"No column of {path} ({some(list(table.columns))}) names the images,"
+                f"No column of {path} ({first_few(list(table.columns))}) names the images,"
                 f" such as {index.paths[0].name!r}."
             )
     if not tables or (options.table and faults):
@@ -94,9 +95,7 @@ def _describe_files(
         text = "Which table holds the labels? (Repeat the option for files named train, val, test.)"
         raise question(text, "--table", spelled.values())
     if len(tables) > 1:
-        draft.dataset["table"] = {
-            part: spelled[parts[part]] for part in names.PARTS if part in parts
-        }
+        draft.dataset["table"] = {part: spelled[parts[part]] for part in PARTS if part in parts}
     else:
         draft.dataset["table"] = spelled[tables[0]]
     if options.sheet:
@@ -106,7 +105,7 @@ def _describe_files(
     if options.images:
         draft.dataset["images"] = options.images
     elif homes := _image_folders(folder, parts, index.paths):
-        ordered = {part: _relative(homes[part], folder) for part in names.PARTS if part in homes}
+        ordered = {part: _relative(homes[part], folder) for part in PARTS if part in homes}
         draft.dataset["images"] = ordered if len(tables) > 1 else ordered.popitem()[1]
 
 
@@ -134,7 +133,7 @@ def _relative(path: Path, folder: Path) -> str:
 def _part_in(path: Path) -> tuple[Part | None, Path]:
     """The part that the path names last, and the path up to that name."""
     for step in [path, *path.parents]:
-        if part := names.part_named(step.name):
+        if part := part_named(step.name):
             return part, step
     return None, path
 
@@ -154,8 +153,8 @@ def _patient(
     likely = [
         column
         for column in free
-        if names.says(column, names.PATIENT)
-        and set(names.words(column)) <= set(allowed)
+        if says(column, names.PATIENT)
+        and set(words_in(column)) <= set(allowed)
         and len(distinct(table[column])) > 2  # not `case`, as opposed to control
     ]
     if len(likely) > 1:
@@ -191,5 +190,5 @@ def _split(table: pd.DataFrame, free: Sequence[str], options: Options) -> dict[s
 def _names_parts(cells: "pd.Series[str]") -> bool:
     """One stray value does not hide a split; reading the draft names its line."""
     values = distinct(cells)
-    parts = set(map(names.part_named, values)) if len(values) <= 8 else set()
+    parts = set(map(part_named, values)) if len(values) <= 8 else set()
     return "train" in parts and len(parts - {None}) > 1

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.data.tables import folded
-from harness.errors import UserError, some, unknown
+from harness.data.tables import folded_name
+from harness.errors import UserError, first_few, unknown_name
 from harness.evaluation.cells import as_text
 
 ID, LIKELIEST, IMAGE_PATH = "id", "likeliest class", "image path"
@@ -30,11 +30,11 @@ def probability_columns(labels: Sequence[str]) -> list[str]:
 def find_columns(header: Sequence[str], labels: Sequence[str], path: Path) -> list[int]:
     """The places of the id and of each label. Case and spaces count only where they must."""
     free = dict(enumerate(header))
-    if (id_place := next((i for i in free if folded(free[i]) == ID), None)) is None:
-        raise unknown(f"column of {path}", ID, header)
+    if (id_place := next((i for i in free if folded_name(free[i]) == ID), None)) is None:
+        raise unknown_name(f"column of {path}", ID, header)
     del free[id_place]
     ours, found = probability_columns(labels), dict[int, int]()
-    for form in _tidy, folded:
+    for form in _tidy, folded_name:
         for names in [*map(as_text, ours)], [*map(as_text, labels)], labels:
             wanted, offered = defaultdict(list), defaultdict(list)
             for label, name in enumerate(names):
@@ -46,19 +46,19 @@ def find_columns(header: Sequence[str], labels: Sequence[str], path: Path) -> li
                 alike, places = wanted[name], offered[name]
                 if ours[alike[0]] != labels[alike[0]]:  # any later one is the other column
                     places = places[: len(alike)]
-                if len(places) != len(alike) or (form is folded and len(alike) > 1):
+                if len(places) != len(alike) or (form is folded_name and len(alike) > 1):
                     raise UserError(
                         f"{path} needs one column for each label, spelled as that label, but has "
-                        f"{some([repr(header[place]) for place in places])} for "
-                        f"{some([repr(labels[label]) for label in alike])}."
+                        f"{first_few([repr(header[place]) for place in places])} for "
+                        f"{first_few([repr(labels[label]) for label in alike])}."
                     )
                 for label, place in zip(alike, places, strict=True):
                     found[label] = place
                     del free[place]
     if missing := [repr(name) for label, name in enumerate(ours) if label not in found]:
         raise UserError(
-            f"{path} needs one column for each label, but lacks {some(missing)}. "
-            f"Its columns are {some(header, 20)}."
+            f"{path} needs one column for each label, but lacks {first_few(missing)}. "
+            f"Its columns are {first_few(header, 20)}."
         )
     return [id_place, *(found[label] for label in range(len(labels)))]
 

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from harness.errors import UserError, cause
-from harness.evaluation.cases import Cases, Source, targets_of
+from harness.errors import UserError, one_line
+from harness.evaluation.evaluation_set import EvaluationSet, Source, targets_of
 from harness.interfaces.dataset import Dataset
 from harness.interfaces.task import Array, Task
 from harness.registry import build
 from harness.results import Row
-from harness.stores.keys import file_key
+from harness.storage.keys import file_key
+from harness.storage.workspace import Workspace
 from harness.terminal import say
-from harness.workspace import Workspace
 
 NEW_LABELS = "the set of labels has changed"
 
@@ -44,11 +44,11 @@ class Corrections:
             row.cases: [change for change in row.changes if change.startswith("dataset")]
             for row in rows
         }
-        self.records: dict[str, Cases] = {}
+        self.records: dict[str, EvaluationSet] = {}
         """Those that are in this work directory, as they were stored."""
         for key in self._settings:
             with suppress(UserError):
-                self.records[key] = Cases.load(workspace, key)
+                self.records[key] = EvaluationSet.load(workspace, key)
         if self.records and not (source or any(one.source for one in self.records.values())):
             say("To check these results against today's labels, name the benchmark's file.")
 
@@ -60,7 +60,7 @@ class Corrections:
             return f"the labels of {count} image{'s' * (count > 1)} have changed"
         return NEW_LABELS if any(one.task != record.task for one in self._today(key)) else ""
 
-    def now(self, key: str) -> Cases:
+    def now(self, key: str) -> EvaluationSet:
         """The record with today's labels. An image that is no longer listed keeps its own."""
         record = self.records[key]
         task, targets = record.task, targets_of(record.cases)
@@ -72,7 +72,7 @@ class Corrections:
         cases = [case.model_copy(update={"targets": own}) for case, own in each]
         return record.model_copy(update={"cases": cases})
 
-    def _correct(self, targets: Array, record: Cases, today: _Labels) -> None:
+    def _correct(self, targets: Array, record: EvaluationSet, today: _Labels) -> None:
         """An id may pass to another image. So where ids show a change, content decides."""
         table = pd.DataFrame(today.targets, today.ids, list(today.task.labels))
         labels = table.reindex(columns=list(record.task.labels), fill_value=0).to_numpy(copy=True)
@@ -118,7 +118,7 @@ def _read(source_json: str) -> _Labels | None:
     try:
         listing = build(Dataset, source.dataset).read(source.folder)
     except Exception as error:  # a plugin's reader may fail in any way
-        say(f"Can't check whether the labels in {source.folder} have changed. {cause(error)}")
+        say(f"Can't check whether the labels in {source.folder} have changed. {one_line(error)}")
         return None
     present = [(example, example.path) for example in listing.examples if example.path]
     if not present or len({example.id for example, _ in present}) < len(present):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, ndtri, stdtrit
 
-from harness.evaluation.outcomes import Outcomes
+from harness.interfaces.outcomes import Outcomes
 from harness.interfaces.task import Array
 
 LEVEL = 0.05

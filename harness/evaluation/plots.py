@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from harness.evaluation.outcomes import Outcomes
+from harness.interfaces.outcomes import Outcomes
 from harness.interfaces.task import Array
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from harness.data.tables import read_table
-from harness.errors import UserError, some
+from harness.errors import UserError, first_few
 from harness.evaluation.cells import as_text, from_text
 from harness.evaluation.columns import ID, find_columns, probability_columns
 from harness.interfaces.task import Array, Task
-from harness.stores.files import atomic
+from harness.storage.files import atomic
 
 
 def predictions_table(ids: Sequence[str], task: Task, probabilities: Array) -> pd.DataFrame:
@@ -43,7 +43,7 @@ def read_predictions(path: Path, ids: Sequence[str], task: Task) -> Array:
     ):
         if culprits:
             raise UserError(
-                f"{path} needs one row for each test image, but {problem} {some(culprits)}."
+                f"{path} needs one row for each test image, but {problem} {first_few(culprits)}."
             )
     cells = table.iloc[:, places]
     # No probability has a thousands separator, so a comma can only be a decimal mark.

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.errors import UserError, unknown
+from harness.errors import UserError, unknown_name
 from harness.evaluation.intervals import Estimate, estimates
-from harness.evaluation.outcomes import Outcomes
 from harness.evaluation.usefulness import warnings_of
 from harness.interfaces.metric import Metric
+from harness.interfaces.outcomes import Outcomes
 from harness.interfaces.task import Array, Task
 from harness.results import Figures, Jackknife, Scores
 
@@ -26,7 +26,7 @@ class Scorer:
     def __post_init__(self) -> None:
         targets = np.eye(len(self.task.labels))
         if self.primary not in (names := self.figures(targets, targets)):
-            raise unknown("score", self.primary, names)
+            raise unknown_name("score", self.primary, names)
         if any(self.primary in metric.lower_is_better for metric in self.metrics):
             raise UserError(f"The score must be higher for better models, unlike {self.primary}.")
 

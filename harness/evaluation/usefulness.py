@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from harness.errors import some
-from harness.evaluation.outcomes import Outcomes, share
+from harness.errors import first_few
+from harness.interfaces.outcomes import Outcomes, safe_ratio
 from harness.interfaces.task import Array
 
 BEYOND_CHANCE = 1.96
@@ -18,7 +18,7 @@ def warnings_of(outcomes: Outcomes, groups: Array) -> list[str]:
     decisions = outcomes.decisions
     if len(decisions) > 1 and (decisions == decisions[0]).all():
         said = [label for label, yes in zip(outcomes.task.labels, decisions[0], strict=True) if yes]
-        warnings.append(f"predicts {some(said) or 'no label'} for every image")
+        warnings.append(f"predicts {first_few(said) or 'no label'} for every image")
     return warnings
 
 
@@ -31,7 +31,7 @@ def _beats_chance(outcomes: Outcomes, groups: Array) -> bool:
     ranks = pd.DataFrame(outcomes.scores).where(targets.notna()).rank()
     pairs = ((targets == 1).sum() * (targets == 0).sum()).to_numpy()
     # Both are [images, labels]. Their product sums to each label's AUC less a half.
-    truth = np.nan_to_num(share((targets - targets.mean()).to_numpy(), pairs))
+    truth = np.nan_to_num(safe_ratio((targets - targets.mean()).to_numpy(), pairs))
     said = (ranks - ranks.mean()).fillna(0).to_numpy()
     variance = np.sum((truth.T @ truth) * (said.T @ said)) / (len(truth) - 1)
     sizes = np.unique(groups, return_counts=True)[1]  # a patient's images may all say the same

@@ -4,8 +4,8 @@ import math
 from abc import abstractmethod
 from typing import ClassVar
 
-from harness.evaluation.outcomes import Outcomes
 from harness.interfaces.component import Component
+from harness.interfaces.outcomes import Outcomes
 from harness.interfaces.task import Array
 
 

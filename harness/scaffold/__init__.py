@@ -5,10 +5,10 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from harness.errors import UserError, unknown
+from harness.errors import UserError, unknown_name
 from harness.registry import registry
-from harness.stores.files import writing
-from harness.stores.outputs import require_replaceable
+from harness.storage.files import writing
+from harness.storage.outputs import require_replaceable
 
 KINDS = ("dataset", "sampler", "backbone", "head", "ensembler")
 
@@ -16,7 +16,7 @@ KINDS = ("dataset", "sampler", "backbone", "head", "ensembler")
 def new_plugin(kind: str, name: str, parent: Path, *, force: bool = False) -> Path:
     """Returns the package's folder."""
     if kind not in KINDS:
-        raise unknown("kind of plugin", kind, KINDS)
+        raise unknown_name("kind of plugin", kind, KINDS)
     if not re.fullmatch("[a-z][a-z0-9]*([-_][a-z0-9]+)*", name):
         raise UserError(f"A name is lower-case words and digits, such as my-head; got {name!r}.")
     require_replaceable(folder := parent / f"fundus-harness-{name}", force=force)

@@ -8,15 +8,15 @@ import optuna
 
 from harness.config.benchmark import Table
 from harness.config.recipe import Recipe
+from harness.execution.jobs import Job, Stage, Update
+from harness.execution.pool import Pool
 from harness.interfaces.space import Choice, Range, Space
+from harness.search.budget import BudgetAllocator
 from harness.search.candidates import Candidates, last_fit
-from harness.search.journal import Journal, Trial
+from harness.search.history import Trial, TrialHistory
 from harness.search.selection import best_heads, members
 from harness.search.space import choose, labels, opening, suggest, without
-from harness.search.timetable import Timetable
-from harness.stores.keys import key_of, seed_of
-from harness.workers.jobs import Job, Stage, Update
-from harness.workers.pool import Pool
+from harness.storage.keys import key_of, seed_of
 
 MOST_HEAD_TRIALS = 150
 TRIALS_PER_FINE_TUNING = 20
@@ -30,9 +30,9 @@ FAILURES_IN_A_ROW = {"heads": 12, "fine-tuning": 2}
 
 @dataclass(frozen=True)
 class Director:
-    journal: Journal
+    history: TrialHistory
     candidates: Candidates
-    time: Timetable
+    time: BudgetAllocator
     pool: Pool
     trials: int | None
     """How many may train in all."""
@@ -67,18 +67,18 @@ class Director:
     def _job(self, stage: Stage, start: Recipe, changes: Table, *adjustable: str) -> Job:
         """Every job that trains is made here, so that pinned settings hold in all of them."""
         recipe, free = self.candidates.held(start, changes), self.candidates.adjustable(adjustable)
-        return Job(stage=stage, seed=self.journal.seed, recipe=recipe, adjustable=free)
+        return Job(stage=stage, seed=self.history.seed, recipe=recipe, adjustable=free)
 
     def _hopeless(self, stage: Stage) -> bool:
-        ended = [t.last.state for t in self.journal.counted(stage) if t.last.state != "running"]
+        ended = [t.last.state for t in self.history.counted(stage) if t.last.state != "running"]
         return ended[-FAILURES_IN_A_ROW[stage] :] == ["failed"] * FAILURES_IN_A_ROW[stage]
 
     def _wants_head_trial(self) -> bool:
         most: float = MOST_HEAD_TRIALS
         if self.trials is not None:
-            tunings = len(self.journal.counted("fine-tuning"))
+            tunings = len(self.history.counted("fine-tuning"))
             most = self.trials - max(self._most_fine_tunings(), tunings)
-        count = len(self.journal.counted("heads"))
+        count = len(self.history.counted("heads"))
         return not count or (
             count < most and self.time.for_heads() > 1 and not self._hopeless("heads")
         )
@@ -87,7 +87,7 @@ class Director:
         candidates = self.candidates
         choices = labels(candidates.backbones), candidates.variants, candidates.base.image_size
         study = f"heads {key_of(*choices)}"
-        count, openings = self.journal.count(study), candidates.openings()
+        count, openings = self.history.count(study), candidates.openings()
 
         def propose(trial: optuna.Trial) -> Job:
             # Each backbone gets one whole head, whatever ASHA thinks, for the later stages' sake.
@@ -96,7 +96,7 @@ class Director:
             job.prunable = not whole
             return job
 
-        return self.journal.ask(study, propose, openings[count] if count < len(openings) else {})
+        return self.history.ask(study, propose, openings[count] if count < len(openings) else {})
 
     def _most_fine_tunings(self) -> float:
         if not self.candidates.fine_tunes:
@@ -104,10 +104,10 @@ class Director:
         return math.inf if self.trials is None else self.trials // TRIALS_PER_FINE_TUNING
 
     def _parents(self) -> list[Recipe]:
-        return [trial.job.recipe for trial in best_heads(self.journal) if trial.job.recipe]
+        return [trial.job.recipe for trial in best_heads(self.history) if trial.job.recipe]
 
     def _wants_fine_tuning(self) -> bool:
-        done, parents = self.journal.counted("fine-tuning"), self._parents()
+        done, parents = self.history.counted("fine-tuning"), self._parents()
         if not parents or self._hopeless("fine-tuning") or len(done) >= self._most_fine_tunings():
             return False
         # An epoch costs three passes. A fine-tuning far shorter than the first adds little.
@@ -117,7 +117,7 @@ class Director:
 
     def _fine_tuning(self) -> Trial:
         """The best head at its size, then on larger images; the next backbone; variations."""
-        parents, count = self._parents(), len(self.journal.counted("fine-tuning"))
+        parents, count = self._parents(), len(self.history.counted("fine-tuning"))
         parents = [parents[0], *parents[:2]]
         parent = parents[count if count < len(parents) else 0]
         epochs = FINE_TUNING_EPOCHS if self.time.plan.budget else FINE_TUNING_EPOCHS_UNTIMED
@@ -138,13 +138,13 @@ class Director:
             return job
 
         fixed = opening(space, usual, 0) if count < len(parents) else {}
-        return self.journal.ask("fine-tuning", propose, fixed)
+        return self.history.ask("fine-tuning", propose, fixed)
 
     def _ensemble(self) -> Trial | None:
-        fits = [trial.members[0] for trial in members(self.journal)]
+        fits = [trial.members[0] for trial in members(self.history)]
         able = [e for e in self.candidates.ensemblers if (e.component.members or 2) <= len(fits)]
         study = f"ensemble {key_of(fits)}"
-        count = self.journal.count(study)
+        count = self.history.count(study)
         if not able or count >= ENSEMBLE_TRIALS or self.time.for_trials() < 0:
             return None
 
@@ -157,7 +157,7 @@ class Director:
                 chosen = list(
                     teams[trial.suggest_categorical(f"team of {size}", range(len(teams)))]
                 )
-            seed = self.journal.seed
+            seed = self.history.seed
             return Job(stage="ensemble", seed=seed, members=chosen, ensembler=ensembler.spec())
 
         fixed: Table = {}
@@ -165,7 +165,7 @@ class Director:
         if count < len(openings):
             fixed = {"ensembler": labels(able)[openings[count]], "members": len(fits)}
             fixed[f"team of {able[openings[count]].component.members}"] = 0
-        return self.journal.ask(study, propose, fixed)
+        return self.history.ask(study, propose, fixed)
 
     def _last_fit(self) -> Trial | None:
         """Train one of the winner's members on, with the validation part too."""
@@ -176,4 +176,4 @@ class Director:
         assert pilot
         job = self._job("last fit", pilot, last_fit(pilot), *LENGTH * (not pilot.frozen))
         job.seed, job.members = waiting[0].job.seed, waiting[0].members
-        return self.journal.ask("last fit", lambda _: job, {})
+        return self.history.ask("last fit", lambda _: job, {})

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from pydantic import BaseModel
 
+from harness.benchmark.clock import Clock
 from harness.config.benchmark import Table
 from harness.data.split import PARTS
 from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
-from harness.running.clock import Clock
 from harness.search.candidates import Candidates
 from harness.terminal import duration, say
 from harness.training.backbones import frozen_backbone
+from harness.training.batches import BatchSource
 from harness.training.costs import inference_cost
-from harness.training.draws import Views
-from harness.training.feed import Feed
+from harness.training.draws import AugmentedSamples
 from harness.training.trainer import Trainer
 
 FEATURES_SHARE = 0.3
@@ -68,7 +68,7 @@ def make_plan(
     trainer: Trainer, candidates: Candidates, seed: int, budget: float | None, clock: Clock
 ) -> Plan:
     size, places = candidates.base.image_size, list(range(len(candidates.backbones)))
-    schedule = trainer.feed(candidates.base).schedule(seed)
+    schedule = trainer.source(candidates.base).schedule(seed)
     images = {part: len(schedule.part(part)) for part in PARTS}
     plan = Plan(budget=budget, backbones=places, image_size=size, images=images)
     if budget is None:
@@ -76,9 +76,9 @@ def make_plan(
         return plan
 
     def features_cost(backbone: Backbone, variant: Table) -> float:
-        feed = _feed(trainer, plan.apply(candidates), backbone, variant)
-        wanted = [*_needed(feed, candidates, seed), schedule.part("test")]
-        missing = feed.stores[0].missing([k for v in wanted for k in feed.renderer.keys(v)])
+        source = _source(trainer, plan.apply(candidates), backbone, variant)
+        wanted = [*_needed(source, candidates, seed), schedule.part("test")]
+        missing = source.stores[0].missing([k for v in wanted for k in source.renderer.keys(v)])
         try:
             return missing * inference_cost(backbone, plan.image_size)
         except UserError:
@@ -90,7 +90,7 @@ def make_plan(
         return seconds <= min(share * budget, budget - clock.elapsed - FIXED_SECONDS)
 
     def decode(variant: Table) -> None:
-        renderer = trainer.feed(plan.apply(candidates).base.but(**variant)).renderer
+        renderer = trainer.source(plan.apply(candidates).base.but(**variant)).renderer
         for part in PARTS:
             renderer.prepare(schedule.part(part))
 
@@ -150,29 +150,31 @@ def store_features(trainer: Trainer, candidates: Candidates, seed: int) -> None:
     """Compute what head trials read, so that none of them waits for it."""
     for variant in candidates.variants:
         for backbone in _backbones(candidates, variant):
-            feed = _feed(trainer, candidates, backbone, variant)
-            for views in _needed(feed, candidates, seed):
-                feed.prepare(views)
+            source = _source(trainer, candidates, backbone, variant)
+            for views in _needed(source, candidates, seed):
+                source.prepare(views)
 
 
 def _backbones(candidates: Candidates, variant: Table) -> list[Backbone]:
     return list(variant.get("backbone", candidates.backbones))
 
 
-def _feed(trainer: Trainer, candidates: Candidates, backbone: Backbone, variant: Table) -> Feed:
+def _source(
+    trainer: Trainer, candidates: Candidates, backbone: Backbone, variant: Table
+) -> BatchSource:
     base = candidates.base
-    return trainer.feed(base.but(**variant | {"backbone": [backbone] * base.head.backbones}))
+    return trainer.source(base.but(**variant | {"backbone": [backbone] * base.head.backbones}))
 
 
-def _needed(feed: Feed, candidates: Candidates, seed: int) -> Iterator[Views]:
+def _needed(source: BatchSource, candidates: Candidates, seed: int) -> Iterator[AugmentedSamples]:
     """Each view of the training images and of the samplers' blends, and the validation part."""
-    schedule = feed.schedule(seed)
+    schedule = source.schedule(seed)
     yield from map(schedule.part, ("train", "validation"))
-    if feed.corpus.resplit:
+    if source.corpus.resplit:
         return
     draws = [schedule.part("train").draws]
     for option in candidates.samplers:
         if not option.component.redraws:
-            draws.append(feed.schedule(seed, option.component).epoch(0).draws)
-    for view in range(feed.recipe.views):
-        yield from (Views(some, np.full(len(some), view)) for some in draws)
+            draws.append(source.schedule(seed, option.component).epoch(0).draws)
+    for view in range(source.recipe.views):
+        yield from (AugmentedSamples(some, np.full(len(some), view)) for some in draws)

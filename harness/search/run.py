@@ -7,34 +7,34 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.benchmark.clock import Clock
+from harness.benchmark.context import BenchmarkContext, search_fidelity
+from harness.benchmark.inputs import require_inputs
+from harness.benchmark.publish import describe, publish, recording
+from harness.benchmark.stored import model_key, result_key, reword, stored_row
 from harness.config.benchmark import Benchmark
 from harness.config.options import Options, parse_duration
 from harness.config.recipe import FINE_TUNING_ONLY
 from harness.config.resolve import resolve_entries
 from harness.errors import UserError
+from harness.execution.executor import RayExecutor
 from harness.interfaces.ensembler import Ensembler
 from harness.registry import build
 from harness.results import Row
-from harness.running.clock import Clock
-from harness.running.inputs import require_inputs
-from harness.running.publish import describe, publish, recording
-from harness.running.session import Session, search_fidelity
-from harness.running.stored import model_key, result_key, reword, stored_row
+from harness.search.budget import BudgetAllocator
 from harness.search.candidates import Candidates
 from harness.search.director import TRIALS_PER_FINE_TUNING, Director
 from harness.search.gather import find_backbones, find_candidates, with_pins
-from harness.search.journal import Journal
-from harness.search.logbook import Logbook, title
+from harness.search.history import TrialHistory
+from harness.search.logger import TrialLogger, title
 from harness.search.plan import Plan, ShortBudgetError, make_plan, store_features
 from harness.search.selection import final_members, top, winner
 from harness.search.space import labels
-from harness.search.timetable import Timetable
-from harness.stores.keys import key_of, source_key
-from harness.stores.locks import locked
+from harness.storage.keys import key_of, source_key
+from harness.storage.locks import locked
 from harness.terminal import duration, say
 from harness.tracking.store import Run
 from harness.training.model import Model
-from harness.workers.crew import Crew
 
 VARY_TRIALS = 10
 GRACE = 0.04
@@ -65,7 +65,7 @@ def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[R
         require_inputs(benchmark, options, needed)
     searches = [
         _prepare(replace(session, options=one.model_copy(update={"seed": seed})), budget)
-        for session in Session.open(benchmark, options, clock).folds()
+        for session in BenchmarkContext.open(benchmark, options, clock).folds()
         for one in each
         for seed in seeds
     ]
@@ -76,7 +76,7 @@ def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[R
             with clock.paused():
                 news = "Waiting for another command that is running this search."
                 stack.enter_context(locked(path.with_suffix(".lock"), news))
-            rows.append(search.run(Journal(path, search.options.seed)))
+            rows.append(search.run(TrialHistory(path, search.options.seed)))
         clock.add(-clock.elapsed)
     return rows
 
@@ -103,7 +103,7 @@ def _check_acting(benchmark: Benchmark, options: Options) -> None:
             raise UserError(f"{key} acts in fine-tuning, which unfreeze=0 rules out.")
 
 
-def _prepare(session: Session, budget: float | None) -> "Search":
+def _prepare(session: BenchmarkContext, budget: float | None) -> "Search":
     benchmark, options, trainer = session.benchmark, session.options, session.trainer
     fidelity, resplit = search_fidelity(benchmark, options), bool(trainer.corpus.resplit)
     candidates = find_candidates(benchmark, options, fidelity, session.data.task, resplit)
@@ -120,7 +120,7 @@ def _prepare(session: Session, budget: float | None) -> "Search":
 
 class Search:
     def __init__(
-        self, session: Session, candidates: Candidates, fidelity: str, budget: float | None
+        self, session: BenchmarkContext, candidates: Candidates, fidelity: str, budget: float | None
     ) -> None:
         self.session, self.candidates, self.budget = session, candidates, budget
         self.options = options = session.options
@@ -143,7 +143,7 @@ class Search:
             changes = [*dict.fromkeys(entry.substituted), *changes]
         self.row = session.row(name, fidelity, options.seed, changes=changes)
 
-    def run(self, journal: Journal) -> Row:
+    def run(self, history: TrialHistory) -> Row:
         session, candidates = self.session, self.candidates
         params = session.provenance | {
             "seed": self.options.seed,
@@ -154,66 +154,69 @@ class Search:
         }
         parent = session.tracker.open(self.identity, f"{self.row.label}: trials", "search", params)
         with recording(parent):
-            done = journal.note("done") or []
+            done = history.note("done") or []
             if any(old[0] >= self.limits[0] and old[1] >= self.limits[1] for old in done):
                 say("This search has finished. A larger --budget or --trials would continue it.")
             else:
                 parent.log({"seconds.audit": session.reading_seconds})
                 try:
-                    with journal.timed(session.clock), Crew(self.options, self.budget) as crew:
-                        self._explore(journal, parent, crew)
+                    with (
+                        history.timed(session.clock),
+                        RayExecutor(self.options, self.budget) as executor,
+                    ):
+                        self._explore(history, parent, executor)
                 except ShortBudgetError as error:
-                    journal.spent, searches = 0, self.options.seeds * (self.options.folds or 1)
+                    history.spent, searches = 0, self.options.seeds * (self.options.folds or 1)
                     raise UserError(error.advice(searches)) from None
-                if journal.found("heads"):
-                    journal.set_note("done", [*done, self.limits])
+                if history.found("heads"):
+                    history.set_note("done", [*done, self.limits])
                 else:  # an attempt in which every trial failed costs nothing
-                    journal.spent = 0
-            row = self._publish(journal, parent)
+                    history.spent = 0
+            row = self._publish(history, parent)
         if row.status == "failed":
             parent.close("FAILED", error=row.error)
         return row
 
-    def _explore(self, journal: Journal, parent: Run, crew: Crew) -> None:
+    def _explore(self, history: TrialHistory, parent: Run, executor: RayExecutor) -> None:
         session, trainer, clock = self.session, self.session.trainer, self.session.clock
-        crew.equip([trainer], self.candidates.components())
-        plan = self._plan(journal)
+        executor.equip([trainer], self.candidates.components())
+        plan = self._plan(history)
         candidates = plan.apply(self.candidates)
-        self._announce(candidates, len(journal.trials))
+        self._announce(candidates, len(history.trials))
         storing = Clock()
         store_features(trainer, candidates, self.options.seed)
         parent.log({"seconds.features": storing.elapsed})
 
-        pool = crew.pool
-        from harness.search.proposer import Proposer  # imports Ray
+        pool = executor.pool
+        from harness.search.queue import TrialQueue  # imports Ray
 
         say(f"Ray is up: {pool}. Scores are validation {trainer.scorer.primary}.")
         one_head = len(candidates.heads) == 1
         lanes, epochs = pool.fine_tunings, candidates.pinned_epochs
-        time = Timetable(
-            plan, journal, clock, pool.workers, lanes, one_head, self.last_fits, epochs
+        time = BudgetAllocator(
+            plan, history, clock, pool.workers, lanes, one_head, self.last_fits, epochs
         )
-        director = Director(journal, candidates, time, pool, self.options.trials)
-        queue = Proposer(director, Logbook(session, journal, parent), trainer)
-        least = 1 if journal.found("heads") else FIRST_TRIAL_SECONDS
+        director = Director(history, candidates, time, pool, self.options.trials)
+        queue = TrialQueue(director, TrialLogger(session, history, parent), trainer)
+        least = 1 if history.found("heads") else FIRST_TRIAL_SECONDS
         seconds = self.budget and max(least, self.budget * (1 + GRACE) - clock.elapsed)
-        crew.run(queue, scheduler=queue.asha, seconds=seconds)
-        if epochs and seconds and candidates.fine_tunes and not journal.counted("fine-tuning"):
+        executor.run(queue, scheduler=queue.asha, seconds=seconds)
+        if epochs and seconds and candidates.fine_tunes and not history.counted("fine-tuning"):
             say(f"The limit left no room for a fine-tuning of {candidates.base.epochs} epochs.")
 
-    def _plan(self, journal: Journal) -> Plan:
+    def _plan(self, history: TrialHistory) -> Plan:
         """A search that has begun keeps its plan, unless a larger budget allows a better one."""
-        session, seed, stored = self.session, self.options.seed, journal.note("plan")
+        session, seed, stored = self.session, self.options.seed, history.note("plan")
         plan = earlier = Plan.model_validate(stored) if stored else None
         if earlier is None or earlier.budget != self.budget:
             try:
                 plan = make_plan(session.trainer, self.candidates, seed, self.budget, session.clock)
             except ShortBudgetError:
-                if not journal.counted("heads"):
+                if not history.counted("heads"):
                     raise
         assert plan
         plan.budget = self.budget
-        journal.set_note("plan", plan.model_dump())
+        history.set_note("plan", plan.model_dump())
         return plan
 
     def _announce(self, candidates: Candidates, earlier: int) -> None:
@@ -230,18 +233,18 @@ class Search:
         if self.last_fits:
             say("  5. A last fit of the winner's members, on the validation part too")
 
-    def _publish(self, journal: Journal, parent: Run) -> Row:
+    def _publish(self, history: TrialHistory, parent: Run) -> Row:
         session, row = self.session, self.row
         # A search that was continued has the result of its latest limits, whatever is asked now.
-        row.method = key_of(self.space, (journal.note("done") or [self.limits])[-1])
+        row.method = key_of(self.space, (history.note("done") or [self.limits])[-1])
         row.search_id = parent.id
         tuned = self.candidates.fine_tunes and any(k in FINE_TUNING_ONLY for k in self.options.vary)
-        if (chosen := top(journal, tuned) if self.options.vary else winner(journal)) is None:
-            trials = journal.counted("heads") + journal.counted("fine-tuning")
+        if (chosen := top(history, tuned) if self.options.vary else winner(history)) is None:
+            trials = history.counted("heads") + history.counted("fine-tuning")
             causes = Counter(trial.last.error for trial in trials if trial.last.error)
             error = f"No trial finished. {max(causes, key=causes.__getitem__, default='')}"
             return row.model_copy(update={"status": "failed", "error": error})
-        members, spec = final_members(journal, chosen), chosen.job.ensembler
+        members, spec = final_members(history, chosen), chosen.job.ensembler
         ensembler = build(Ensembler, spec) if spec else None
         key = model_key(session, row.name, members, ensembler)
         # Seeds and folds are averaged by method, and one whose winner has stayed must still count.
@@ -255,7 +258,7 @@ class Search:
         model.predict("validation" if self.options.validation_only else "test")
         parent.log({"seconds.predicting": closing.elapsed})
         row.title = title(chosen)
-        row.seconds = journal.spent + closing.elapsed
+        row.seconds = history.spent + closing.elapsed
         params = describe([fit.recipe for fit in model.members], model.ensembler)
         params |= session.provenance | {"seed": row.seed, "trial": chosen.number}
         run = session.tracker.open(result_key(session, key), row.label, "result", params)

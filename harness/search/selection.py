@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from harness.search.journal import Journal, Trial
+from harness.search.history import Trial, TrialHistory
 
 MOST_MEMBERS = 6
 
@@ -26,10 +26,10 @@ def champion(trials: Sequence[Trial]) -> Trial:
     return max(trials, key=lead)
 
 
-def best_heads(journal: Journal) -> list[Trial]:
+def best_heads(history: TrialHistory) -> list[Trial]:
     """The champion among the whole heads on each backbone, and their own champion first."""
     by_backbone: dict[str, list[Trial]] = {}
-    whole = [(t, t.job.recipe) for t in journal.found("heads") if t.last.state == "finished"]
+    whole = [(t, t.job.recipe) for t in history.found("heads") if t.last.state == "finished"]
     size = max((recipe.image_size for _, recipe in whole if recipe), default=0)
     fewest = min((len(recipe.backbone) for _, recipe in whole if recipe), default=0)
     for trial, recipe in whole:
@@ -42,46 +42,46 @@ def best_heads(journal: Journal) -> list[Trial]:
     return [first, *sorted((t for t in champions if t is not first), key=lambda t: -t.score)]
 
 
-def members(journal: Journal) -> list[Trial]:
+def members(history: TrialHistory) -> list[Trial]:
     """What ensembles are made of: the fine-tunings, each backbone's head, and the top head."""
     tunings, heads = (
-        sorted(journal.found(stage), key=lambda trial: -trial.score)
+        sorted(history.found(stage), key=lambda trial: -trial.score)
         for stage in ("fine-tuning", "heads")
     )
-    chosen = [*tunings[: MOST_MEMBERS - 1], *best_heads(journal), *heads[:1]]
+    chosen = [*tunings[: MOST_MEMBERS - 1], *best_heads(history), *heads[:1]]
     distinct = {trial.last.fit: trial for trial in chosen}
     if len(distinct) < 2:
         distinct |= {trial.last.fit: trial for trial in heads[:2]}
     return list(distinct.values())[:MOST_MEMBERS]
 
 
-def top(journal: Journal, only_fine_tunings: bool) -> Trial | None:
+def top(history: TrialHistory, only_fine_tunings: bool) -> Trial | None:
     """The best score of the last stage. With no favourite, every value of --vary fares alike."""
-    heads = [] if only_fine_tunings else journal.found("heads")
-    found = journal.found("ensemble") or heads + journal.found("fine-tuning")
+    heads = [] if only_fine_tunings else history.found("heads")
+    found = history.found("ensemble") or heads + history.found("fine-tuning")
     return max(found, key=lambda trial: trial.score, default=None)
 
 
-def winner(journal: Journal) -> Trial | None:
+def winner(history: TrialHistory) -> Trial | None:
     """The favourite is the first ensemble of today's members, or else the first member."""
-    current = members(journal)
+    current = members(history)
     fits = {trial.last.fit for trial in current}
-    ensembles = [t for t in journal.found("ensemble") if fits >= set(t.members)]
+    ensembles = [t for t in history.found("ensemble") if fits >= set(t.members)]
     latest = [trial for trial in ensembles if trial.study == ensembles[-1].study]
     if current and not any(current[0].last.fit in trial.members for trial in latest):
         latest = []  # they are from before a larger budget found a better member
     return champion([*latest, *current]) if current else None
 
 
-def final_members(journal: Journal, trial: Trial) -> list[str]:
+def final_members(history: TrialHistory, trial: Trial) -> list[str]:
     """A trial's members, with each one's last fit in its place if that finished."""
-    finished = [t for t in journal.found("last fit") if t.last.state == "finished"]
+    finished = [t for t in history.found("last fit") if t.last.state == "finished"]
     last_fits = {t.job.members[0]: t.members[0] for t in finished}
     return [last_fits.get(member, member) for member in trial.members]
 
 
-def useful_fits(journal: Journal) -> set[str]:
+def useful_fits(history: TrialHistory) -> set[str]:
     """Those whose weights are kept. One that becomes a member after all is trained again."""
-    favourites = [trial for trial in journal.found("heads") if not trial.job.prunable]
-    useful = [*members(journal), *favourites]  # a favourite often comes back
-    return {fit for trial in useful for fit in (*trial.members, *final_members(journal, trial))}
+    favourites = [trial for trial in history.found("heads") if not trial.job.prunable]
+    useful = [*members(history), *favourites]  # a favourite often comes back
+    return {fit for trial in useful for fit in (*trial.members, *final_members(history, trial))}

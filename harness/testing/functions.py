@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from harness.data.images import read_image
-from harness.errors import some
-from harness.evaluation.outcomes import Outcomes
+from harness.errors import first_few
 from harness.interfaces.augmentation import Augmentation
 from harness.interfaces.dataset import Dataset, Part
 from harness.interfaces.ensembler import Ensembler, State, Validation
 from harness.interfaces.loss import Loss
 from harness.interfaces.metric import Metric
+from harness.interfaces.outcomes import Outcomes
 from harness.interfaces.preprocessor import Preprocessor
 from harness.interfaces.sampler import Draws, Sampler, TrainingSet
 from harness.interfaces.task import Array, Task
@@ -147,7 +147,7 @@ def listed_examples(dataset: Dataset, folder: Path) -> None:
     require(examples, f"It lists no example in {folder}.")
     require(len(set(task.labels)) == len(task.labels), "Give each label its own name.")
     twice = [str(id) for id, count in Counter(e.id for e in examples).items() if count > 1]
-    require(not twice, f"Give each example its own id: {some(twice)} repeat.")
+    require(not twice, f"Give each example its own id: {first_few(twice)} repeat.")
     for example in examples:
         known = [value for value in example.targets if not np.isnan(value)]
         require(isinstance(example.id, str), f"Make ids text, unlike {example.id!r}.")

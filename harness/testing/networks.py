@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
-from harness.errors import some
+from harness.errors import first_few
 from harness.interfaces.backbone import Backbone, BackboneNetwork, Features
 from harness.interfaces.head import (
     FeatureShape,
@@ -140,9 +140,13 @@ def gradients(subject: Subject) -> None:
     _train(subject, network := subject.built())
     named = [(name, p.grad) for name, p in network.named_parameters() if p.requires_grad]
     idle = [name for name, gradient in named if gradient is None]
-    require(not idle, f"No gradient reaches {some(idle)}. Use them in forward(), or remove them.")
+    require(
+        not idle, f"No gradient reaches {first_few(idle)}. Use them in forward(), or remove them."
+    )
     wild = [name for name, g in named if g is not None and not g.isfinite().all()]
-    require(not wild, f"The gradient of {some(wild)} is not finite. Clamp before roots and logs.")
+    require(
+        not wild, f"The gradient of {first_few(wild)} is not finite. Clamp before roots and logs."
+    )
     if isinstance(network, BackboneNetwork):
         listed = sorted(id(parameter) for block in network.blocks() for parameter in block)
         whole = listed == sorted(map(id, network.parameters()))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from harness.errors import cause
+from harness.errors import one_line
 from harness.interfaces.backbone import Backbone
 from harness.interfaces.component import Component
 from harness.interfaces.dataset import Dataset
@@ -148,4 +148,4 @@ def _advice(error: Exception, cls: type[Component]) -> str:
     frames = traceback.walk_tb(error.__traceback__)
     own = [(f, line) for f, line in frames if f.f_globals.get("__name__") == cls.__module__]
     place = f" at {own[-1][0].f_code.co_filename}, line {own[-1][1]}" if own else ""
-    return f"Mend the error{place}. {cause(error)}"
+    return f"Mend the error{place}. {one_line(error)}"

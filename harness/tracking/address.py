@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from harness.workspace import Workspace
+from harness.storage.workspace import Workspace
 
 LOCAL_FILE_SYSTEMS = (
     *("apfs", "btrfs", "exfat", "ext2", "ext3", "ext4", "f2fs", "hfs"),

@@ -12,8 +12,9 @@ import sqlalchemy
 from mlflow import MlflowClient
 
 from harness.errors import FatalError
-from harness.stores.files import needing_room
-from harness.stores.locks import locked
+from harness.storage.files import needing_room
+from harness.storage.locks import locked
+from harness.storage.workspace import Workspace
 from harness.tracking import database
 from harness.tracking.address import (
     experiment_prefix,
@@ -22,7 +23,6 @@ from harness.tracking.address import (
     without_credentials,
     without_password,
 )
-from harness.workspace import Workspace
 
 MOST_EXPERIMENTS = 100
 """In one search for runs. Databricks takes no more."""

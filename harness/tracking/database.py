@@ -11,7 +11,7 @@ from pathlib import Path
 import mlflow.db
 import sqlalchemy
 
-from harness.stores.files import PARTIAL
+from harness.storage.files import PARTIAL
 from harness.tracking.address import database_uri
 
 POOL = "MLFLOW_SQLALCHEMYSTORE_POOLCLASS"

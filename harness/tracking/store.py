@@ -17,6 +17,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from harness.errors import UserError
 from harness.results import Row
+from harness.storage.workspace import Workspace, this_command
 from harness.tracking.address import (
     experiment_prefix,
     has_runs,
@@ -25,7 +26,6 @@ from harness.tracking.address import (
     without_password,
 )
 from harness.tracking.client import Client
-from harness.workspace import Workspace, this_command
 
 Kind = Literal["result", "search", "trial"]
 RESULTS = "tags.`harness.kind` = 'result' and attributes.status = 'FINISHED'"

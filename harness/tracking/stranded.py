@@ -5,12 +5,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness.errors import FatalError
-from harness.stores.files import needing_room
-from harness.stores.keys import key_of
-from harness.stores.locks import is_held
+from harness.storage.files import needing_room
+from harness.storage.keys import key_of
+from harness.storage.locks import is_held
+from harness.storage.workspace import Workspace, this_command
 from harness.tracking.address import has_runs, team_uri, without_credentials
 from harness.tracking.client import Client, TrackingError
-from harness.workspace import Workspace, this_command
 
 
 @contextmanager

@@ -15,6 +15,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from harness.errors import UserError
+from harness.storage.workspace import Workspace
 from harness.terminal import console, say
 from harness.tracking.access import TokenGuard
 from harness.tracking.address import (
@@ -25,7 +26,6 @@ from harness.tracking.address import (
     without_credentials,
 )
 from harness.tracking.client import Client
-from harness.workspace import Workspace
 
 HOST = "127.0.0.1"
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from harness.errors import UserError
 from harness.interfaces.backbone import Backbone, BackboneNetwork, Features
-from harness.stores.keys import seed_of
+from harness.storage.keys import seed_of
 from harness.training import hardware
 
 

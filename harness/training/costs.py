@@ -12,9 +12,9 @@ from harness.config.recipe import Recipe
 from harness.interfaces.backbone import Backbone
 from harness.training import hardware
 from harness.training.backbones import frozen_backbone
-from harness.training.draws import Views
+from harness.training.draws import AugmentedSamples
 from harness.training.loop import Training
-from harness.training.pace import pace, size_step
+from harness.training.resolution import epoch_resolution, size_step
 from harness.training.trainer import Trainer
 
 FORWARD_SHARE = 0.4
@@ -44,23 +44,27 @@ class TrainingCost:
     """Of a recipe, once its images and any features are stored."""
 
     def __init__(self, trainer: Trainer, recipe: Recipe) -> None:
-        feed = trainer.feed(recipe)
-        training = Training(feed, trainer.scorer, 0, trainer.checkpoint(recipe, 0))
+        source = trainer.source(recipe)
+        training = Training(source, trainer.scorer, 0, trainer.checkpoint(recipe, 0))
         self._recipe, self._bodies = recipe, training.network.bodies
         self._draws = len(training.schedule.epoch(0))
         self.size_step = size_step(recipe, self._bodies)
         count = training.network.micro_batch * (12 if hardware.on_cuda() else 1)
-        views = Views.of(np.resize(trainer.corpus.train[:8], count), view=int(feed.renders))
-        feed.prepare(views)
+        views = AugmentedSamples.of(
+            np.resize(trainer.corpus.train[:8], count), view=int(source.renders)
+        )
+        source.prepare(views)
         self._per_image: dict[float, float] = {}
-        for measured in dict.fromkeys(pace(recipe, self._bodies, e) for e in (0, recipe.epochs)):
-            training.network.set_pace(measured)
+        for measured in dict.fromkeys(
+            epoch_resolution(recipe, self._bodies, e) for e in (0, recipe.epochs)
+        ):
+            training.network.set_resolution(measured)
             self._per_image[measured.pixels] = _seconds(lambda: training.train_on(views)) / count
 
     def training(self, epochs: int) -> float:
         """Seconds for that many whole epochs, without validation."""
         recipe = self._recipe.model_copy(update={"epochs": epochs})
-        pixels = [pace(recipe, self._bodies, epoch).pixels for epoch in range(epochs)]
+        pixels = [epoch_resolution(recipe, self._bodies, epoch).pixels for epoch in range(epochs)]
         each = np.interp(pixels, list(self._per_image), list(self._per_image.values()))
         return self._draws * float(each.sum())
 
@@ -74,14 +78,14 @@ def recipe_cost(trainer: Trainer, recipe: Recipe, seed: int, counted: set[object
     if key in counted or trainer.stored(recipe, seed):
         return 0.0
     counted.add(key)
-    cost, feed = TrainingCost(trainer, recipe), trainer.feed(recipe)
-    schedule = feed.schedule(seed)
+    cost, source = TrainingCost(trainer, recipe), trainer.source(recipe)
+    schedule = source.schedule(seed)
     validated = len(schedule.part("validation")) * math.ceil(recipe.epochs / recipe.validate_every)
     seconds = recipe.epoch_share * cost.training(recipe.epochs) + cost.predicting(validated)
     needed = [schedule.part("validation"), schedule.part("test")]
     needed += [schedule.epoch(number) for number in range(min(recipe.epochs, 8))]
-    for store in feed.stores:
-        wanted = {(store.key, row) for views in needed for row in feed.renderer.keys(views)}
+    for store in source.stores:
+        wanted = {(store.key, row) for views in needed for row in source.renderer.keys(views)}
         missing = store.missing([row for _, row in wanted - counted])
         counted |= wanted
         seconds += missing * inference_cost(store.backbone, recipe.image_size) if missing else 0

@@ -15,23 +15,23 @@ PLAIN, FLIPPED = 0, -1
 
 
 @dataclass(frozen=True)
-class Views:
+class AugmentedSamples:
     """Draws of corpus rows, each seen PLAIN, FLIPPED, or augmented with a positive number."""
 
     draws: Draws
     view: Array
 
     @classmethod
-    def of(cls, rows: Array, view: int = PLAIN) -> "Views":
+    def of(cls, rows: Array, view: int = PLAIN) -> "AugmentedSamples":
         return cls(Draws.of(rows), np.full(len(rows), view))
 
     def __len__(self) -> int:
         return len(self.view)
 
-    def __getitem__(self, rows: Array | slice) -> "Views":
-        return Views(self.draws[rows], self.view[rows])
+    def __getitem__(self, rows: Array | slice) -> "AugmentedSamples":
+        return AugmentedSamples(self.draws[rows], self.view[rows])
 
-    def flipped(self) -> "Views":
+    def flipped(self) -> "AugmentedSamples":
         """Plain views mirrored. Augmented ones stay as they are."""
         return replace(self, view=np.where(self.view == PLAIN, FLIPPED, self.view))
 
@@ -40,7 +40,7 @@ class Views:
         return np.asarray(own + self.draws.ratio[:, None] * (other - own), dtype=np.float32)
 
 
-class Schedule:
+class EpochPlan:
     def __init__(
         self,
         corpus: Corpus,
@@ -60,19 +60,23 @@ class Schedule:
             corpus.task, corpus.targets[self._pool], cache(lambda: thumbnails(self._pool))
         )
 
-    def epoch(self, number: int) -> Views:
+    def epoch(self, number: int) -> AugmentedSamples:
         rng = np.random.default_rng([self.seed, number])
         if self.corpus.resplit:
             chosen = self.part("train")
         else:
             draws = self._draw(rng) if self.sampler.redraws else self._fixed_draws
             view = rng.integers(0 if self.views else 1, self.views or 2**31, len(draws))
-            chosen = Views(draws, view)
+            chosen = AugmentedSamples(draws, view)
         return chosen[rng.permutation(len(chosen))]
 
-    def part(self, name: str) -> Views:
+    def part(self, name: str) -> AugmentedSamples:
         """What a part is scored on."""
-        return self._resplit[name] if self.corpus.resplit else Views.of(getattr(self.corpus, name))
+        return (
+            self._resplit[name]
+            if self.corpus.resplit
+            else AugmentedSamples.of(getattr(self.corpus, name))
+        )
 
     @cached_property
     def _fixed_draws(self) -> Draws:
@@ -80,11 +84,13 @@ class Schedule:
         return self._draw(np.random.default_rng(0 if self.corpus.resplit else self.seed))
 
     @cached_property
-    def _resplit(self) -> dict[str, Views]:
+    def _resplit(self) -> dict[str, AugmentedSamples]:
         """The published way: sample all the data, add an augmented copy of each draw, split."""
         assert self.corpus.resplit
         count = len(self._fixed_draws)
-        doubled = Views(self._fixed_draws[np.tile(np.arange(count), 2)], np.repeat([0, 1], count))
+        doubled = AugmentedSamples(
+            self._fixed_draws[np.tile(np.arange(count), 2)], np.repeat([0, 1], count)
+        )
         order = np.random.default_rng(0).permutation(len(doubled))
         pieces = np.split(order, np.round(np.cumsum(self.corpus.resplit) * len(order)).astype(int))
         names = "validation", "test", "train"

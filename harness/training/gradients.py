@@ -9,8 +9,8 @@ from torch import Tensor
 from harness.heartbeat import beat
 from harness.terminal import say
 from harness.training import hardware
+from harness.training.batches import Batch, spans
 from harness.training.devices import is_out_of_memory
-from harness.training.feed import Batch, spans
 from harness.training.network import Network
 
 

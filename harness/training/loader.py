@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from harness import allocation
 from harness.training import hardware
-from harness.training.draws import Views
-from harness.training.feed import Batch, Feed
+from harness.training.batches import Batch, BatchSource
+from harness.training.draws import AugmentedSamples
 
 MOST_LOADERS = 8
 SHARED_BATCHES = 16
@@ -23,25 +23,25 @@ SHARED_BATCHES = 16
 class Loader:
     """Its processes last as long as it does: forking them takes as long as a short epoch."""
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed = feed
-        self._pieces: list[Views] = []
+    def __init__(self, source: BatchSource) -> None:
+        self._source = source
+        self._pieces: list[AugmentedSamples] = []
 
-    def batches(self, pieces: Sequence[Views]) -> Iterator[Batch]:
+    def batches(self, pieces: Sequence[AugmentedSamples]) -> Iterator[Batch]:
         """One batch for each piece of prepared draws."""
-        if not (hardware.on_cuda() and self._feed.renders and hardware.threads() > 1):
-            return self._feed.batches(pieces)
+        if not (hardware.on_cuda() and self._source.renders and hardware.threads() > 1):
+            return self._source.batches(pieces)
         self._pieces[:] = pieces
         return (pickle.loads(b) if isinstance(b, bytes) else b for b in self._processes)
 
     @cached_property
     def _processes(self) -> DataLoader[Batch | bytes]:
-        _ = self._feed.renderer.pipeline  # so that no process has to import albumentations
-        recipe, count = self._feed.recipe, min(MOST_LOADERS, hardware.threads() - 1)
+        _ = self._source.renderer.pipeline  # so that no process has to import albumentations
+        recipe, count = self._source.recipe, min(MOST_LOADERS, hardware.threads() - 1)
         batch_bytes = recipe.batch_size * recipe.image_size**2 * 3
         shared = allocation.free_shared_memory() >= count * SHARED_BATCHES * batch_bytes
         return DataLoader(
-            _Batches(self._feed, shared),
+            _Batches(self._source, shared),
             batch_size=None,
             sampler=self._pieces,
             num_workers=count,
@@ -61,9 +61,9 @@ def _start(number: int) -> None:
 class _Batches(Dataset[Batch | bytes]):
     """torch sends tensors through shared memory, and fails if it is full. Bytes take a pipe."""
 
-    def __init__(self, feed: Feed, shared: bool) -> None:
-        self.feed, self.shared = feed, shared
+    def __init__(self, source: BatchSource, shared: bool) -> None:
+        self.source, self.shared = source, shared
 
-    def __getitem__(self, views: Views) -> Batch | bytes:
-        batch = self.feed.batch(views, self.feed.recipe.head.reads_maps)
+    def __getitem__(self, views: AugmentedSamples) -> Batch | bytes:
+        batch = self.source.batch(views, self.source.recipe.head.reads_maps)
         return batch if self.shared else pickle.dumps(batch)

@@ -10,16 +10,16 @@ from torch import Tensor
 
 from harness.evaluation.scoring import Scorer
 from harness.interfaces.task import Array
-from harness.stores.fits import Checkpoint, Curves
-from harness.stores.keys import seed_of
+from harness.storage.keys import seed_of
 from harness.training import hardware
-from harness.training.draws import Views
-from harness.training.feed import Feed, cut
+from harness.training.batches import BatchSource, cut
+from harness.training.draws import AugmentedSamples
+from harness.training.fits import Checkpoint, Curves
 from harness.training.gradients import loss_scaler, take_step
 from harness.training.loader import Loader
 from harness.training.network import Network
 from harness.training.optimiser import build_optimiser, rate_factor
-from harness.training.pace import pace
+from harness.training.resolution import epoch_resolution
 
 SAVING_INTERVAL = 15
 """Seconds between a GPU's checkpoints, whose epochs may be as short as the saving."""
@@ -53,14 +53,16 @@ class Progress:
 
 
 class Training:
-    def __init__(self, feed: Feed, scorer: Scorer, seed: int, checkpoint: Checkpoint) -> None:
-        self.feed, self.scorer, self.seed, self.checkpoint = feed, scorer, seed, checkpoint
-        self.recipe = feed.recipe
-        self.schedule = feed.schedule(seed)
-        self.network = Network.for_training(feed, seed)
+    def __init__(
+        self, source: BatchSource, scorer: Scorer, seed: int, checkpoint: Checkpoint
+    ) -> None:
+        self.source, self.scorer, self.seed, self.checkpoint = source, scorer, seed, checkpoint
+        self.recipe = source.recipe
+        self.schedule = source.schedule(seed)
+        self.network = Network.for_training(source, seed)
         self.optimiser = build_optimiser(self.network)
         self.scaler = loss_scaler()
-        self._loader = Loader(feed)
+        self._loader = Loader(source)
         self.progress = Progress()
         self._saved_at = time.monotonic()
 
@@ -76,8 +78,8 @@ class Training:
         number = len(progress.curves)
         views = self.schedule.epoch(number)
         views = views[: max(2, round(self.recipe.epoch_share * len(views)))]
-        self.feed.prepare(views)
-        self.network.set_pace(pace(self.recipe, self.network.bodies, number))
+        self.source.prepare(views)
+        self.network.set_resolution(epoch_resolution(self.recipe, self.network.bodies, number))
         with hardware.seeded(seed_of(self.seed, number)):
             loss, whole = self.train_on(views, deadline)
             self.network.head.end_epoch()
@@ -95,7 +97,7 @@ class Training:
             self._save()
         return whole
 
-    def train_on(self, views: Views, deadline: float = math.inf) -> tuple[float, bool]:
+    def train_on(self, views: AugmentedSamples, deadline: float = math.inf) -> tuple[float, bool]:
         """Step through these draws. Returns their mean loss, and whether all were used."""
         steps = cut(views, self.recipe.batch_size)
         batches = self._loader.batches(steps)
@@ -128,9 +130,9 @@ class Training:
 
     def _validate(self, number: int) -> None:
         validation = self.schedule.part("validation")
-        predictions, loss = self.network.predict(self.feed, validation)
+        predictions, loss = self.network.predict(self.source, validation)
         self.progress.losses.append(_finite(loss, number))
-        score = self.scorer.score(validation.targets(self.feed.corpus).round(), predictions)
+        score = self.scorer.score(validation.targets(self.source.corpus).round(), predictions)
         self.progress.curves[-1] |= {
             "validation_loss": loss,
             "validation_score": None if math.isnan(score) else score,

@@ -12,10 +12,10 @@ from safetensors.torch import save_file
 from harness.interfaces.ensembler import Ensembler, State, Validation
 from harness.interfaces.task import Array
 from harness.results import Row
-from harness.stores.fits import Fit
-from harness.stores.manifest import Manifest, Member, save_reference, weights_path
 from harness.training.backbones import frozen_backbone
-from harness.training.draws import Views
+from harness.training.draws import AugmentedSamples
+from harness.training.fits import Fit
+from harness.training.manifest import Manifest, Member, save_reference, weights_path
 from harness.training.reference import Recorder, trace_ensembler, trace_member
 from harness.training.trainer import Trainer
 
@@ -81,7 +81,7 @@ class Model:
         members, parameters, reference = [], 0, Recorder()
         for number, fit in enumerate(self.members):
             recipe = fit.recipe
-            network = self.trainer.network(fit, self.trainer.feed(recipe))
+            network = self.trainer.network(fit, self.trainer.source(recipe))
             if recipe.frozen:
                 network.backbones.extend(
                     frozen_backbone(b, b.weights_key(), recipe.image_size) for b in recipe.backbone
@@ -110,8 +110,8 @@ class Model:
         """Write what the heads draw over a training image."""
         for number, fit in enumerate(self.members):
             if fit.recipe.head.reads_image:
-                feed = self.trainer.feed(fit.recipe)
-                head = self.trainer.network(fit, feed).head
-                [image] = feed.renderer.render(Views.of(self.trainer.corpus.train[:1]))
+                source = self.trainer.source(fit.recipe)
+                head = self.trainer.network(fit, source).head
+                [image] = source.renderer.render(AugmentedSamples.of(self.trainer.corpus.train[:1]))
                 for name, picture in head.pictures(image).items():
                     Image.fromarray(picture).save(folder / f"member-{number}-{name}.png")

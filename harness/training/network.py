@@ -13,10 +13,10 @@ from harness.interfaces.head import Branch, FeatureShape, HeadInputs, HeadShapes
 from harness.interfaces.task import Array, Task
 from harness.training import hardware
 from harness.training.backbones import blank_features, build_backbone, top_blocks
-from harness.training.draws import Views
-from harness.training.feed import Batch, Feed, cut
-from harness.training.pace import Pace
+from harness.training.batches import Batch, BatchSource, cut
+from harness.training.draws import AugmentedSamples
 from harness.training.reconcile import Reconciler
+from harness.training.resolution import EpochResolution
 
 STATISTICS_SAMPLE = 256
 
@@ -54,7 +54,7 @@ class Network(nn.Module):
         """Without `bodies`, it reads stored features. `example` gives the features' shapes."""
         super().__init__()
         self.recipe, self.task, self.bodies = recipe, task, list(bodies)
-        self.pace = Pace(recipe.image_size, 0)
+        self.resolution = EpochResolution(recipe.image_size, 0)
         self.backbones = nn.ModuleList(bodies)
         self.blocks = [top_blocks(body, recipe.unfreeze) for body in bodies]
         for parameter in (p for blocks in self.blocks for block in blocks for p in block):
@@ -73,12 +73,14 @@ class Network(nn.Module):
             self.micro_batch = min(recipe.micro_batch or fitting, recipe.batch_size)
 
     @classmethod
-    def for_training(cls, feed: Feed, seed: int) -> "Network":
-        recipe, corpus = feed.recipe, feed.corpus
+    def for_training(cls, source: BatchSource, seed: int) -> "Network":
+        recipe, corpus = source.recipe, source.corpus
         live = () if recipe.frozen else recipe.backbone
         bodies = [build_backbone(backbone, recipe.image_size) for backbone in live]
-        feed.prepare(first := Views.of(corpus.train[:1]))
-        example = feed.batch(first, maps=True).features or blank_features(bodies, recipe.image_size)
+        source.prepare(first := AugmentedSamples.of(corpus.train[:1]))
+        example = source.batch(first, maps=True).features or blank_features(
+            bodies, recipe.image_size
+        )
         seen = torch.from_numpy(corpus.targets[corpus.train])
         frequency = (seen.nansum(dim=0) + 1) / ((~seen.isnan()).sum(dim=0) + 2)
         prior = frequency.log() if corpus.task.exclusive else frequency.logit()
@@ -88,20 +90,20 @@ class Network(nn.Module):
             network.reconcile.fit(corpus.targets[corpus.train])
         return network
 
-    def set_pace(self, pace: Pace) -> None:
-        if pace != self.pace:
+    def set_resolution(self, resolution: EpochResolution) -> None:
+        if resolution != self.resolution:
             hardware.trim_memory()  # what was freed has the wrong sizes now
-        self.pace = pace
+        self.resolution = resolution
         for body in self.bodies:
             if body.drop_tokens is not None:
-                body.drop_tokens = pace.drop_tokens
+                body.drop_tokens = resolution.drop_tokens
 
-    def standardise(self, feed: Feed, training: Views) -> None:
+    def standardise(self, source: BatchSource, training: AugmentedSamples) -> None:
         """Fit the standardisers to stored training features."""
-        feed.prepare(training)
-        keys = feed.renderer.keys(training)
+        source.prepare(training)
+        keys = source.renderer.keys(training)
         sample = keys[:: max(1, len(keys) // STATISTICS_SAMPLE)]
-        for store, maps, summaries in zip(feed.stores, self.maps, self.summaries, strict=True):
+        for store, maps, summaries in zip(source.stores, self.maps, self.summaries, strict=True):
             assert isinstance(maps, Standardiser) and isinstance(summaries, Standardiser)
             summaries.fit(store.read(keys, maps=False).summary)
             if self.recipe.head.reads_maps:
@@ -119,8 +121,10 @@ class Network(nn.Module):
     def forward(self, batch: Batch) -> Sequence[Branch]:
         pixels, stored, known = batch.each(hardware.to_device)
         images, targets = hardware.as_images(pixels), known if self.training else None
-        if self.training and self.pace.size < self.recipe.image_size:
-            images = functional.interpolate(images, self.pace.size, mode="bilinear", antialias=True)
+        if self.training and self.resolution.size < self.recipe.image_size:
+            images = functional.interpolate(
+                images, self.resolution.size, mode="bilinear", antialias=True
+            )
         with hardware.autocast():
             return self.read(stored or [body(images) for body in self.bodies], images, targets)
 
@@ -154,15 +158,15 @@ class Network(nn.Module):
         return total
 
     @torch.no_grad()
-    def predict(self, feed: Feed, views: Views) -> tuple[Array, float]:
+    def predict(self, source: BatchSource, views: AugmentedSamples) -> tuple[Array, float]:
         """Probabilities [draws, labels], and the mean loss."""
         self.eval()
-        feed.prepare(views)
+        source.prepare(views)
         size = hardware.inference_batch(self.recipe.image_size) if self.bodies else 64
         if self.micro_batch < self.recipe.batch_size:  # memory is short
             size = min(size, 4 * self.micro_batch)
         probabilities, losses = [], []
-        for batch in feed.batches(cut(views, size)):
+        for batch in source.batches(cut(views, size)):
             branches = self(batch)
             probabilities.append(self.probabilities(branches, precise=True))
             losses.append(self.loss(branches, batch.targets))

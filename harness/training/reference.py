@@ -14,13 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.errors import UserError, cause
+from harness.data.image_store import resize
+from harness.errors import UserError, one_line
 from harness.interfaces.backbone import Features
 from harness.interfaces.ensembler import Ensembler, State
 from harness.interfaces.head import Branch, HeadInputs, as_branches
 from harness.interfaces.preprocessor import Preprocessor
 from harness.interfaces.task import Array, Image, Task
-from harness.stores.images import resize
 from harness.terminal import say
 from harness.training import hardware
 from harness.training.network import Network
@@ -74,7 +74,7 @@ class Recorder(Reference):
                 return self.given(key, lambda: found)
             why = "It gives another output each time."
         except Exception as error:  # a plugin may need a real eye, and its model must not be lost
-            why = cause(error)
+            why = one_line(error)
         say(f"The saved model won't notice a change to {what}, which failed its trial run. {why}")
         return []
 
@@ -90,7 +90,7 @@ class Checker(Reference):
             try:
                 agree = _agree(_run(compute), expected, DEEP_TOLERANCE if deep else TOLERANCE)
             except Exception as error:
-                raise changed(what, f"now fails ({cause(error)})") from None
+                raise changed(what, f"now fails ({one_line(error)})") from None
             if not agree:
                 raise changed(what, "gives another output for the model's stored test input")
         return expected

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from harness.data.corpus import Corpus
+from harness.data.image_store import ImageStore, resize
 from harness.interfaces.augmentation import Augmentation
 from harness.interfaces.preprocessor import Preprocessor
 from harness.interfaces.task import Array
-from harness.stores.images import ImageStore, resize
-from harness.stores.keys import key_of, seed_of, source_key
-from harness.training.draws import FLIPPED, Views
-from harness.workspace import Workspace
+from harness.storage.keys import key_of, seed_of, source_key
+from harness.storage.workspace import Workspace
+from harness.training.draws import FLIPPED, AugmentedSamples
 
 THUMBNAIL = 32
 
@@ -40,11 +40,11 @@ class Renderer:
 
         return Compose(self.augmentation.transforms(), strict=True)
 
-    def prepare(self, views: Views) -> None:
+    def prepare(self, views: AugmentedSamples) -> None:
         rows = np.union1d(views.draws.index, views.draws.partner)
         self.store.fill(self._digests(rows), [self.corpus.paths[row] for row in rows])
 
-    def keys(self, views: Views) -> list[str]:
+    def keys(self, views: AugmentedSamples) -> list[str]:
         """A key for each draw's pixels. Plain ones are the same under every augmentation."""
         keys = []
         for draw in self._each(views):
@@ -55,7 +55,7 @@ class Renderer:
             keys.append(self._keys[draw])
         return keys
 
-    def render(self, views: Views) -> Array:
+    def render(self, views: AugmentedSamples) -> Array:
         """uint8 [draws, size, size, 3]"""
         pixels = self.store.read(self._digests(views.draws.index))
         pipeline = self.pipeline if (views.view > 0).any() else None
@@ -74,7 +74,7 @@ class Renderer:
         return pixels
 
     def thumbnails(self, rows: Array) -> Array:
-        self.prepare(Views.of(rows))
+        self.prepare(AugmentedSamples.of(rows))
         images = (self.store.read([digest])[0] for digest in self._digests(rows))
         return np.stack([resize(image, THUMBNAIL, THUMBNAIL) for image in images])
 
@@ -82,6 +82,6 @@ class Renderer:
         return [self.corpus.digests[row] for row in rows]
 
     @staticmethod
-    def _each(views: Views) -> list[tuple[int, int, float, int]]:
+    def _each(views: AugmentedSamples) -> list[tuple[int, int, float, int]]:
         columns = views.draws.index, views.draws.partner, views.draws.ratio, views.view
         return list(zip(*(column.tolist() for column in columns), strict=True))

@@ -38,9 +38,9 @@ def affordable(
         fitting = (s for s, share in sizes.items() if scaled(whole, s, usual) <= share * left)
         if size := next(fitting, None):
             recipe = recipe.but(image_size=size)
-            feed = trainer.feed(recipe)
+            source = trainer.source(recipe)
             for part in PARTS:  # now, since decoding is in no estimate
-                feed.prepare(feed.schedule(0).part(part))
+                source.prepare(source.schedule(0).part(part))
             cost = TrainingCost(trainer, recipe)
 
     def for_epochs() -> float:

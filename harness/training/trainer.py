@@ -11,14 +11,14 @@ from harness.config.recipe import Recipe
 from harness.data.corpus import Corpus
 from harness.evaluation.scoring import Scorer
 from harness.interfaces.task import Array
-from harness.stores.files import LocalFiles
-from harness.stores.fits import Checkpoint, Curves, Fit, FitStore
-from harness.stores.keys import key_of, source_key
-from harness.training.draws import Views
-from harness.training.feed import Feed
+from harness.storage.files import LocalFiles
+from harness.storage.keys import key_of, source_key
+from harness.storage.workspace import Workspace
+from harness.training.batches import BatchSource
+from harness.training.draws import AugmentedSamples
+from harness.training.fits import Checkpoint, Curves, Fit, FitStore
 from harness.training.loop import Training
 from harness.training.network import Network
-from harness.workspace import Workspace
 
 
 @cache
@@ -37,8 +37,8 @@ class Trainer:
     def fits(self) -> FitStore:
         return FitStore(self.workspace.origin or LocalFiles(self.workspace.fits))
 
-    def feed(self, recipe: Recipe) -> Feed:
-        return Feed(recipe, self.corpus, self.workspace)
+    def source(self, recipe: Recipe) -> BatchSource:
+        return BatchSource(recipe, self.corpus, self.workspace)
 
     def key(self, recipe: Recipe, seed: int) -> str:
         judge = self.scorer.metrics, self.scorer.primary
@@ -69,14 +69,14 @@ class Trainer:
 
     def start(self, recipe: Recipe, seed: int) -> Training:
         """A training that stands at its checkpoint, or else at its beginning."""
-        feed = self.feed(recipe)
-        training = Training(feed, self.scorer, seed, self.checkpoint(recipe, seed))
+        source = self.source(recipe)
+        training = Training(source, self.scorer, seed, self.checkpoint(recipe, seed))
         if training.resume():
             return training
         if recipe.start_from:
             training.network.restore(self.fits.weights(self.fit(recipe.start_from, seed)))
         elif recipe.frozen:
-            training.network.standardise(feed, training.schedule.part("train"))
+            training.network.standardise(source, training.schedule.part("train"))
         return training
 
     def finish(self, training: Training, whole: bool) -> Fit:
@@ -94,14 +94,14 @@ class Trainer:
         if progress.predictions is not None:
             validation = training.schedule.part("validation")
             self.fits.predictions(
-                self._predictions_key(fit, training.feed, validation), progress.predictions.numpy
+                self._predictions_key(fit, training.source, validation), progress.predictions.numpy
             )
         self.fits.save(fit, progress.weights)
         training.checkpoint.remove()
         return fit
 
-    def views(self, fit: Fit, part: str) -> Views:
-        return self.feed(fit.recipe).schedule(fit.seed).part(part)
+    def views(self, fit: Fit, part: str) -> AugmentedSamples:
+        return self.source(fit.recipe).schedule(fit.seed).part(part)
 
     def predict(self, fit: Fit, part: str) -> Array:
         """Probabilities for a part, averaged over the recipe's test-time views."""
@@ -110,19 +110,19 @@ class Trainer:
             assert pilot
             record = self.fits.find(self.key(pilot, fit.seed))
             return self.predict(record or self.fit(pilot, fit.seed), part)
-        feed = self.feed(fit.recipe)
-        plain = feed.schedule(fit.seed).part(part)
+        source = self.source(fit.recipe)
+        plain = source.schedule(fit.seed).part(part)
         seen = [plain, plain.flipped()] if fit.recipe.flip_at_test else [plain]
-        network = cache(lambda: self.network(fit, feed))
+        network = cache(lambda: self.network(fit, source))
 
-        def stored(views: Views) -> Array:
-            key = self._predictions_key(fit, feed, views)
-            return self.fits.predictions(key, lambda: network().predict(feed, views)[0])
+        def stored(views: AugmentedSamples) -> Array:
+            key = self._predictions_key(fit, source, views)
+            return self.fits.predictions(key, lambda: network().predict(source, views)[0])
 
         return np.asarray(np.mean([stored(views) for views in seen], axis=0))
 
-    def network(self, fit: Fit, feed: Feed) -> Network:
-        network = Network.for_training(feed, fit.seed)
+    def network(self, fit: Fit, source: BatchSource) -> Network:
+        network = Network.for_training(source, fit.seed)
         network.restore(self.fits.weights(self.with_weights(fit)))
         network.micro_batch = fit.micro_batch
         return network.eval()
@@ -131,5 +131,5 @@ class Trainer:
         return self.views(fit, part).targets(self.corpus).round()
 
     @staticmethod
-    def _predictions_key(fit: Fit, feed: Feed, views: Views) -> str:
-        return key_of(fit.stamp, feed.renderer.keys(views))
+    def _predictions_key(fit: Fit, source: BatchSource, views: AugmentedSamples) -> str:
+        return key_of(fit.stamp, source.renderer.keys(views))

@@ -1,1 +1,1 @@
-"""Using a trained model: on new images, on other benchmarks, and outside the harness."""
+"""Only MLflow's loader, since every export's `MLmodel` file names `harness.using.pyfunc`."""

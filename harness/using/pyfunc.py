@@ -9,14 +9,14 @@ import pandas as pd
 from mlflow.models import Model
 
 from harness.errors import UserError
+from harness.inference.predict import predict
+from harness.inference.saved import SavedModel
+from harness.inference.thresholds import Rule
 from harness.plugin_files import module_name
 from harness.registry import registry
-from harness.using.predict import predict
-from harness.using.saved import SavedModel
-from harness.using.thresholds import Rule
 
 
-class Loaded:
+class PyfuncModel:
     def __init__(self, folder: Path) -> None:
         self.model = SavedModel(folder)
         _ = self.model.members  # so that a server with changed code fails as it starts
@@ -33,8 +33,8 @@ class Loaded:
         return found.table.iloc[[place[path] for path in paths]]
 
 
-def _load_pyfunc(path: str) -> Loaded:
+def _load_pyfunc(path: str) -> PyfuncModel:
     for name in (Model.load(path).metadata or {})["plugins"]:
         if module_name(file := Path(path, "code", name)) not in sys.modules:
             registry().load_file(file)
-    return Loaded(Path(path))
+    return PyfuncModel(Path(path))

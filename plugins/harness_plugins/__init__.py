@@ -2,8 +2,7 @@
 
 from importlib import import_module
 
-from harness.hooks import hookimpl
-from harness.interfaces.component import Component
+from harness.plugin import Component, hookimpl
 
 
 @hookimpl

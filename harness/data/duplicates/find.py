@@ -17,9 +17,9 @@ from harness.data.duplicates.vessels import SIZE, Vessels, trace_vessels
 from harness.data.images import UnreadableImageError, read_image
 from harness.errors import UserError
 from harness.interfaces.task import Array
-from harness.stores.files import atomic
-from harness.stores.keys import key_of, source_key
-from harness.stores.rows import RowStore
+from harness.storage.files import atomic
+from harness.storage.keys import key_of, source_key
+from harness.storage.rows import RowStore
 
 MOST_NAMED = 5
 

@@ -8,7 +8,7 @@ from PIL import ImageDraw, ImageOps
 
 from harness.data.duplicates.find import Pair
 from harness.data.images import field_of_view, read_image
-from harness.stores.files import atomic
+from harness.storage.files import atomic
 
 TILE = 240
 TEXT_HEIGHT = 30

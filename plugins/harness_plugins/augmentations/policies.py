@@ -3,7 +3,7 @@ from typing import Any
 
 from pydantic import Field
 
-from harness.interfaces.augmentation import Augmentation
+from harness.plugin import Augmentation
 from harness_plugins.papers import FUSION, HYBRID
 
 

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from harness.errors import UserError, some
+from harness.plugin import UserError, first_few
 
 WRAPPERS = ("teacher", "state_dict", "model_state_dict", "model")
 """The names under which a state dict may lie beside others, the preferred one first."""
@@ -69,7 +69,7 @@ class Checkpoint(NamedTuple):
                 break
             if not known and len(inner) > 1:
                 raise UserError(
-                    f"{path} holds several state dicts: {some(inner)}. Save the one to use alone."
+                    f"{path} holds several state dicts: {first_few(inner)}. Save the one to use alone."
                 )
             table = table[wrapper := (known or inner)[0]]
         tensors = {WRAPPED_MODULE.sub("", k): v for k, v in _items(table) if isinstance(v, Tensor)}

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import timm
 from torch import Tensor
 
-from harness.errors import UserError, cause, some
+from harness.plugin import UserError, first_few, one_line
 from harness_plugins.backbones.checkpoint_file import Checkpoint
 from harness_plugins.backbones.networks import match_final_norm
 
@@ -51,7 +51,7 @@ def load_checkpoint(model: Any, convert: Filter | None, checkpoint: Checkpoint) 
             with redirect_stdout(sys.stderr):  # some filters print
                 state = convert(state, model)
         except Exception as error:  # they take the right architecture for granted
-            raise UserError(f"{misfit} {cause(error)}. {advice}") from None
+            raise UserError(f"{misfit} {one_line(error)}. {advice}") from None
     if faults := _faults(model, state):
         raise UserError(f"{misfit} {' '.join(faults)} {advice}")
     model.load_state_dict({key: state.get(key, own) for key, own in model.state_dict().items()})
@@ -82,4 +82,4 @@ def _faults(model: Any, state: State) -> list[str]:
         "unexpected": [key for key in state if key not in wanted and not key.startswith(unused)],
         "of another shape": [k for k in state if k in wanted and state[k].shape != wanted[k].shape],
     }
-    return [f"Keys {fault}: {some(keys, 3)}." for fault, keys in faults.items() if keys]
+    return [f"Keys {fault}: {first_few(keys, 3)}." for fault, keys in faults.items() if keys]

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from harness.errors import MissingWeightsError, UserError
-from harness.stores.weights import hub_file
+from harness.plugin import MissingWeightsError, UserError, hub_file
 from harness_plugins.backbones.normalisation import Setting, Values, values_of
 
 PREFIX = "hf-hub:"

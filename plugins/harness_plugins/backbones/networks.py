@@ -13,8 +13,7 @@ from timm.layers.patch_embed import PatchEmbed
 from timm.models import VisionTransformer, group_parameters, is_model_in_modules
 from torch import Tensor, nn
 
-from harness.interfaces.backbone import BackboneNetwork, Features
-from harness.training import hardware
+from harness.plugin import BackboneNetwork, Features, fused_attention
 from harness_plugins.backbones.tokens import as_map, as_tokens, choose_patches, put_back, take
 
 MOST_BLOCKS = 14
@@ -64,7 +63,7 @@ class TimmNetwork(BackboneNetwork):
             self.register_buffer(name, torch.tensor(model.pretrained_cfg[name]).view(3, 1, 1))
         for module in model.modules():
             if getattr(module, "fused_attn", False):
-                module.fused_attn = hardware.fused_attention()
+                module.fused_attn = fused_attention()
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         """A saved model is rebuilt without the checkpoint that decided where its norm is."""

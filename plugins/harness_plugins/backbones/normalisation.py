@@ -7,7 +7,7 @@ from pydantic import PositiveFloat
 from timm.data import constants
 from timm.models import get_arch_pretrained_cfgs, get_pretrained_cfg
 
-from harness.errors import UserError
+from harness.plugin import UserError
 from harness_plugins.backbones.checkpoint_file import Checkpoint
 
 Values = tuple[tuple[float, ...], tuple[float, ...]]

@@ -8,12 +8,19 @@ import timm
 from pydantic import Field, JsonValue, field_validator
 from timm.models import get_pretrained_cfg, is_model_in_modules
 
-from harness.errors import MissingWeightsError, UserError, cause, some
-from harness.interfaces.backbone import Backbone, BackboneNetwork
-from harness.interfaces.component import Fidelity
-from harness.stores.keys import file_key
-from harness.stores.weights import hub_file, own_file
-from harness.terminal import say
+from harness.plugin import (
+    Backbone,
+    BackboneNetwork,
+    Fidelity,
+    MissingWeightsError,
+    UserError,
+    file_key,
+    first_few,
+    hub_file,
+    one_line,
+    own_file,
+    say,
+)
 from harness_plugins.backbones import hub
 from harness_plugins.backbones.checkpoint_file import Checkpoint
 from harness_plugins.backbones.checkpoints import create_with_filter, load_checkpoint
@@ -76,7 +83,7 @@ class Timm(Backbone):
     @classmethod
     def _architecture_only(cls, arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if refused := [key for key in arguments if NOT_ARCHITECTURE.search(key)]:
-            raise ValueError(f"{some(refused)} is no part of an architecture")
+            raise ValueError(f"{first_few(refused)} is no part of an architecture")
         return arguments
 
     @classmethod
@@ -138,7 +145,9 @@ class Timm(Backbone):
             model = timm.create_model(self.model, self.pretrained, **options)
         except (AssertionError, TypeError, ValueError) as error:
             given = self.arguments | {"image_size": image_size}
-            raise UserError(f"timm can't build {self.title} with {given}. {cause(error)}") from None
+            raise UserError(
+                f"timm can't build {self.title} with {given}. {one_line(error)}"
+            ) from None
         return self._network(model, self._stated())
 
     def _options(self, image_size: int) -> dict[str, Any]:

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from harness.data.folders import named
-from harness.data.tables import read_table
-from harness.interfaces.dataset import Example, Listing
+from harness.plugin import Example, Listing, matching_paths, read_table
 from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset, grades, ids
 
 ID, GRADE = "id_code", "diagnosis"
@@ -27,8 +25,10 @@ class Aptos(PublicDataset):
     def read(self, folder: Path) -> Listing:
         data = DataFolder(self, folder)
         # Many sets have a train.csv. This one's has the images beside it.
-        homes = {p.parent for p in named({file.parent for file in data.files}, "train_images")}
-        tables = named(data.files, "train.csv")
+        homes = {
+            p.parent for p in matching_paths({file.parent for file in data.files}, "train_images")
+        }
+        tables = matching_paths(data.files, "train.csv")
         if tables and not (tables := [path for path in tables if path.parent in homes]):
             raise data.lacks("images (train_images/, beside train.csv)")
         path = data.table("train.csv", among=tables)

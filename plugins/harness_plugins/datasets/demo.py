@@ -6,9 +6,7 @@ import pandas as pd
 from PIL import Image as Pillow
 from pydantic import Field
 
-from harness.data.tables import flags, read_table
-from harness.interfaces.dataset import Dataset, Example, Listing
-from harness.interfaces.task import Image, Task
+from harness.plugin import Dataset, Example, Image, Listing, Task, flags, read_table
 
 SIZE = 96
 PREVALENCE = {"EXUDATES": 0.3, "HAEMORRHAGES": 0.22, "HAZE": 0.12, "CUPPING": 0.08, "SCARS": 0.05}

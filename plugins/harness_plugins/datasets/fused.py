@@ -9,11 +9,18 @@ from typing import Any, Self, TypeVar
 
 from pydantic import Field, field_serializer, field_validator, model_validator
 
-from harness.errors import UserError, some, unknown
-from harness.interfaces.dataset import Dataset, Example, Listing, Part
-from harness.registry import build
-from harness.stores.files import atomic
-from harness.stores.keys import key_of
+from harness.plugin import (
+    Dataset,
+    Example,
+    Listing,
+    Part,
+    UserError,
+    atomic,
+    build,
+    first_few,
+    key_of,
+    unknown_name,
+)
 from harness_plugins.datasets.public import PublicDataset
 
 T = TypeVar("T")
@@ -52,7 +59,7 @@ class Fused(Dataset):
                 raise ValueError(f"sources lists {source.name} twice")
         if self.hold_out is not None:
             if self.hold_out not in self.named:
-                raise unknown("source to hold out", self.hold_out, self.named)
+                raise unknown_name("source to hold out", self.hold_out, self.named)
             if len(self.sources) == 1:
                 raise ValueError("hold_out needs another source to train on")
         return self
@@ -82,8 +89,8 @@ class Fused(Dataset):
             if listing.task != task:
                 raise UserError(
                     f"Fused sources need the same task and labels, in the same order. {first} is "
-                    f"{task.kind} ({some(task.labels)}), but {name} is {listing.task.kind} "
-                    f"({some(listing.task.labels)})."
+                    f"{task.kind} ({first_few(task.labels)}), but {name} is {listing.task.kind} "
+                    f"({first_few(listing.task.labels)})."
                 )
             for example in listing.examples:
                 if example.path and (owner := owners.setdefault(example.path, name)) != name:

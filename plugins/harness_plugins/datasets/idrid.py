@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from harness.data.tables import read_table
-from harness.interfaces.dataset import Example, Listing, Part
+from harness.plugin import Example, Listing, Part, read_table
 from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset, grades, ids
 
 PARTS: dict[Part, str] = {"train": "Training", "test": "Testing"}

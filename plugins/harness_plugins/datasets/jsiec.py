@@ -5,9 +5,7 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
-from harness.data.folders import is_image, named, the_one
-from harness.interfaces.dataset import Example, Listing
-from harness.interfaces.task import Task
+from harness.plugin import Example, Listing, Task, is_image, matching_paths, single_file
 from harness_plugins.datasets.public import DataFolder, PublicDataset
 
 FIRST_CLASS = "0.0.Normal"
@@ -29,7 +27,9 @@ class Jsiec(PublicDataset):
     def read(self, folder: Path) -> Listing:
         data = DataFolder(self, folder)
         images = list(filter(is_image, data.files))
-        homes = {first.parent for first in named({path.parent for path in images}, FIRST_CLASS)}
+        homes = {
+            first.parent for first in matching_paths({path.parent for path in images}, FIRST_CLASS)
+        }
         if not homes:
             raise data.lacks(f"class folder {FIRST_CLASS}")
         numbers: dict[str, tuple[int, ...]] = {}
@@ -41,7 +41,9 @@ class Jsiec(PublicDataset):
                 copies[label, unicodedata.normalize("NFC", path.name)].append(path)
         task = Task("multi-class", tuple(sorted(numbers, key=numbers.__getitem__)))
         examples = [
-            Example(f"{label}/{name}", the_one(paths, name), task.one_hot(label), source=self.name)
+            Example(
+                f"{label}/{name}", single_file(paths, name), task.one_hot(label), source=self.name
+            )
             for (label, name), paths in sorted(copies.items())
         ]
         return Listing(task, examples)

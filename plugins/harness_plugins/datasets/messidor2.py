@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-from harness.data.folders import named
-from harness.data.tables import read_table
-from harness.interfaces.dataset import Example, Listing
-from harness.terminal import say
+from harness.plugin import Example, Listing, matching_paths, read_table, say
 from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset, grades, ids
 
 PAIRS = "messidor-2.csv"
@@ -48,7 +45,7 @@ class Messidor2(PublicDataset):
 
 def _patients(data: DataFolder) -> dict[str, str]:
     """Each image's examination, named after its first eye."""
-    if not named(data.files, PAIRS):
+    if not matching_paths(data.files, PAIRS):
         say(f"Without {PAIRS}, the two eyes of a Messidor-2 patient may fall in different parts.")
         return {}
     pairs = read_table(data.table(PAIRS), ["left", "right"])

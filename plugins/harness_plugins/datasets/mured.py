@@ -3,12 +3,20 @@
 from pathlib import Path
 from typing import ClassVar
 
-from harness.data.download import check_hash, checksums
-from harness.data.folders import is_hidden, is_image, named
-from harness.data.tables import flags, read_table
-from harness.errors import UserError
-from harness.interfaces.dataset import Example, Listing, Part
-from harness.interfaces.task import Task
+from harness.plugin import (
+    Example,
+    Listing,
+    Part,
+    Task,
+    UserError,
+    archive_checksums,
+    check_hash,
+    flags,
+    is_hidden,
+    is_image,
+    matching_paths,
+    read_table,
+)
 from harness_plugins.datasets.public import DataFolder, PublicDataset, ids
 
 LABELS = (
@@ -51,10 +59,10 @@ class Mured(PublicDataset):
     def unpack(self, folder: Path, cache: Path) -> Path:
         data = DataFolder(self, folder)
         tables = _tables(data)
-        archives = named(_beside(data, tables["train"]), "images.zip")
+        archives = matching_paths(_beside(data, tables["train"]), "images.zip")
         if not archives:
             return folder
-        zipped = {path.name for path in map(Path, checksums(archives[0])) if is_image(path)}
+        zipped = {path.name for path in map(Path, archive_checksums(archives[0])) if is_image(path)}
         present = {path.name for path in data.images(tables["train"], "*").paths}
         if all(map(is_hidden, zipped - present)):
             return folder

@@ -8,16 +8,29 @@ from typing import ClassVar
 
 import pandas as pd
 
-from harness.data.download import checksums, download, extract
-from harness.data.folders import ImageIndex, files_under, is_image, named, the_one
-from harness.data.tables import UNKNOWN, folded, plain
-from harness.errors import UserError
-from harness.interfaces.dataset import Dataset, Example, Listing
-from harness.interfaces.task import Task
-from harness.stores.files import atomic
-from harness.stores.keys import file_key, key_of
-from harness.stores.locks import locked
-from harness.terminal import say
+from harness.plugin import (
+    UNKNOWN_CELLS,
+    Dataset,
+    Example,
+    ImageIndex,
+    Listing,
+    Task,
+    UserError,
+    archive_checksums,
+    atomic,
+    download_archive,
+    extract_archive,
+    file_key,
+    files_under,
+    folded_name,
+    is_image,
+    key_of,
+    locked,
+    matching_paths,
+    say,
+    single_file,
+    without_decimals,
+)
 
 DR_GRADES = Task("ordinal", ("0", "1", "2", "3", "4"))
 
@@ -42,7 +55,7 @@ class PublicDataset(Dataset):
         if self.url is None:
             raise self.absent(f"The {self.name} data can't be downloaded without a login.")
         try:
-            download(self.url, folder, self.archive_hash)
+            download_archive(self.url, folder, self.archive_hash)
             self.verify(DataFolder(self, folder))
         except AbsentError:
             raise
@@ -55,14 +68,14 @@ class PublicDataset(Dataset):
 
     def extracted(self, archives: Sequence[Path], tables: Sequence[Path], cache: Path) -> Path:
         """A folder in `cache` with each archive's content under its name, beside the tables."""
-        key = key_of(*map(checksums, archives), [file_key(path) for path in tables])
+        key = key_of(*map(archive_checksums, archives), [file_key(path) for path in tables])
         unpacked = cache / f"{self.name}-{key}"
         with locked(unpacked.with_suffix(".lock")):
             if not unpacked.exists():
                 with atomic(unpacked) as scratch:
                     for archive in archives:
                         say(f"Extracting {archive} into {unpacked}, once.")
-                        extract(archive, scratch / archive.stem.lower(), what=str(archive))
+                        extract_archive(archive, scratch / archive.stem.lower(), what=str(archive))
                     for path in tables:
                         shutil.copyfile(path, scratch / path.name)
         return unpacked
@@ -83,8 +96,8 @@ class DataFolder:
     def table(self, *patterns: str, among: Sequence[Path] | None = None) -> Path:
         """The table that matches the first pattern to match any."""
         for pattern in patterns:
-            if found := named(self.files if among is None else among, pattern):
-                return the_one(found, f"The {self.dataset.name} table {pattern}")
+            if found := matching_paths(self.files if among is None else among, pattern):
+                return single_file(found, f"The {self.dataset.name} table {pattern}")
         raise self.lacks(f"table {' or '.join(patterns)}")
 
     def images(self, table: Path, *patterns: str, up: int | None = 0) -> ImageIndex:
@@ -134,7 +147,7 @@ def ids(table: pd.DataFrame, column: str, path: Path) -> list[str]:
 def grades(table: pd.DataFrame, column: str, path: Path) -> Iterator[tuple[float, ...]]:
     """The targets for a column of retinopathy grades."""
     for line, cell in table[column].items():
-        grade = None if folded(cell) in UNKNOWN else plain(cell)
+        grade = None if folded_name(cell) in UNKNOWN_CELLS else without_decimals(cell)
         if grade not in (None, *DR_GRADES.labels):
             raise UserError(
                 f"{path}, line {line}: {column} is {cell!r}. Write 0 to 4, or nothing if unknown."

@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-from harness.data.folders import ImageIndex
-from harness.data.tables import flags, read_table
-from harness.interfaces.dataset import Example, Listing, Part
-from harness.interfaces.task import Task
+from harness.plugin import Example, ImageIndex, Listing, Part, Task, flags, read_table
 from harness_plugins.datasets.public import DataFolder, PublicDataset, ids
 
 PARTS: dict[Part, str] = {"train": "Training", "validation": "Validation", "test": "Testing"}

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from harness.data.download import checksums
-from harness.data.folders import ImageIndex, files_under, named
+from harness.plugin import ImageIndex, archive_checksums, files_under, matching_paths
 from harness_plugins.datasets.public import DataFolder
 from harness_plugins.datasets.rfmid import Rfmid
 
@@ -25,12 +24,14 @@ class Rfmid2(Rfmid):
     def unpack(self, folder: Path, cache: Path) -> Path:
         """The published archive holds a further zip for each part."""
         files = files_under(folder)
-        if len(named(files, "RFMiD_2_*_labels.csv")) >= len(PART_ARCHIVES):
+        if len(matching_paths(files, "RFMiD_2_*_labels.csv")) >= len(PART_ARCHIVES):
             return folder
-        for training in named(files, PART_ARCHIVES[0]):
-            archives = named((f for f in files if f.parent == training.parent), *PART_ARCHIVES)
+        for training in matching_paths(files, PART_ARCHIVES[0]):
+            archives = matching_paths(
+                (f for f in files if f.parent == training.parent), *PART_ARCHIVES
+            )
             # RFMiD's own archives have like names.
-            if named(map(Path, checksums(training)), "RFMiD_2_*_labels.csv"):
+            if matching_paths(map(Path, archive_checksums(training)), "RFMiD_2_*_labels.csv"):
                 return self.extracted(archives, [], cache)
         return folder
 

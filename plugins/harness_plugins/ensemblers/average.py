@@ -1,7 +1,6 @@
 import numpy as np
 
-from harness.interfaces.ensembler import Ensembler, State
-from harness.interfaces.task import Array
+from harness.plugin import Array, Ensembler, State
 from harness_plugins.papers import FUSION
 
 

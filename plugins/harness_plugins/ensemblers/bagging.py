@@ -2,8 +2,7 @@ import numpy as np
 from pydantic import Field
 from scipy.optimize import nnls
 
-from harness.interfaces.ensembler import Ensembler, State, Validation
-from harness.interfaces.task import Array
+from harness.plugin import Array, Ensembler, State, Validation
 
 
 class Bagging(Ensembler):

@@ -1,7 +1,7 @@
 import numpy as np
 from pydantic import Field
 
-from harness.interfaces.ensembler import State, Validation
+from harness.plugin import State, Validation
 from harness_plugins.ensemblers.logits import LogitSum, as_logits, log_loss
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
-from harness.interfaces.ensembler import Ensembler, State, Validation
-from harness.interfaces.task import Array
+from harness.plugin import Array, Ensembler, State, Validation
 
 SUREST = 1e-6
 SLOPE = 1e-3

@@ -2,8 +2,7 @@ import numpy as np
 from pydantic import Field
 from scipy.optimize import minimize
 
-from harness.interfaces.ensembler import State, Validation
-from harness.interfaces.task import Array
+from harness.plugin import Array, State, Validation
 from harness_plugins.ensemblers.logits import LogitSum, as_logits, log_loss
 
 

@@ -1,9 +1,7 @@
 import numpy as np
 from pydantic import Field
 
-from harness.interfaces.ensembler import Ensembler, State
-from harness.interfaces.space import Range
-from harness.interfaces.task import Array
+from harness.plugin import Array, Ensembler, Range, State
 from harness_plugins.papers import HYBRID
 
 

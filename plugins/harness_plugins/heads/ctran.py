@@ -4,8 +4,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from harness.interfaces.backbone import Features
-from harness.interfaces.head import HeadInputs, HeadNetwork, HeadShapes
+from harness.plugin import Features, HeadInputs, HeadNetwork, HeadShapes
 from harness_plugins.heads.encoder import Encoder, LabelReadOut, TransformerHead
 
 GRID = 8

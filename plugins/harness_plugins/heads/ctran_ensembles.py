@@ -5,8 +5,7 @@ from typing import Literal
 from pydantic import Field
 from torch import nn
 
-from harness.interfaces.head import Branch, HeadInputs, HeadNetwork, HeadShapes
-from harness.interfaces.space import Choice, Range
+from harness.plugin import Branch, Choice, HeadInputs, HeadNetwork, HeadShapes, Range
 from harness_plugins.heads.ctran import CTran, CTranNetwork
 from harness_plugins.heads.encoder import ENCODER_SPACE
 

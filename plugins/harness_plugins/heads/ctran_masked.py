@@ -2,7 +2,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness.interfaces.head import Branch, HeadInputs, HeadNetwork, HeadShapes
+from harness.plugin import Branch, HeadInputs, HeadNetwork, HeadShapes
 from harness_plugins.heads.encoder import Encoder, LabelReadOut, TransformerHead
 from harness_plugins.papers import MURED
 

@@ -2,8 +2,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness.interfaces.head import HeadNetwork, HeadShapes
-from harness.interfaces.space import Choice
+from harness.plugin import Choice, HeadNetwork, HeadShapes
 from harness_plugins.heads.encoder import ENCODER_SPACE
 from harness_plugins.heads.ievit import IEViT, IEViTNetwork
 from harness_plugins.heads.patches import grid

@@ -7,10 +7,7 @@ from pydantic import Field, model_validator
 from timm.layers.attention import Attention
 from torch import Tensor, nn
 
-from harness.interfaces.component import Fidelity
-from harness.interfaces.head import Head, HeadShapes
-from harness.interfaces.space import Choice, Space
-from harness.training import hardware
+from harness.plugin import Choice, Fidelity, Head, HeadShapes, Space, fused_attention
 from harness_plugins.papers import HYBRID
 
 ENCODER_SPACE: Space = {"layers": Choice(2, 1, 3, 6, 12), "width": Choice(64, 128, 192)}
@@ -44,7 +41,7 @@ class EncoderLayer(nn.Module):
     def __init__(self, head: TransformerHead) -> None:
         super().__init__()
         self.attend = Attention(head.width, head.heads, qkv_bias=True, proj_drop=head.dropout)
-        self.attend.fused_attn = hardware.fused_attention()  # type: ignore[misc]
+        self.attend.fused_attn = fused_attention()  # type: ignore[misc]
         self.feed_forward = nn.Sequential(
             nn.Linear(head.width, head.feed_forward),
             nn.ReLU(),

@@ -4,9 +4,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness.errors import UserError
-from harness.interfaces.head import HeadInputs, HeadNetwork, HeadShapes
-from harness.interfaces.task import Image
+from harness.plugin import HeadInputs, HeadNetwork, HeadShapes, Image, UserError
 from harness_plugins.heads.encoder import NARROWER, Encoder, TransformerHead
 from harness_plugins.heads.patches import PatchEmbedding, draw_layout, grid, rings
 

@@ -1,8 +1,7 @@
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness.interfaces.head import Head, HeadInputs, HeadNetwork, HeadShapes
-from harness.interfaces.space import Choice
+from harness.plugin import Choice, Head, HeadInputs, HeadNetwork, HeadShapes
 
 
 class Linear(Head):

@@ -2,8 +2,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from harness.interfaces.head import Head, HeadInputs, HeadNetwork, HeadShapes
-from harness.interfaces.space import Choice
+from harness.plugin import Choice, Head, HeadInputs, HeadNetwork, HeadShapes
 from harness_plugins.heads.encoder import LabelReadOut
 
 

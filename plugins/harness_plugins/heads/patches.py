@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from harness.interfaces.task import Image
+from harness.plugin import Image
 
 
 def grid(extent: int, side: int) -> Tensor:

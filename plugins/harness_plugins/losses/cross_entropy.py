@@ -1,8 +1,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from harness.interfaces.loss import Loss
-from harness.interfaces.task import Task
+from harness.plugin import Loss, Task
 
 
 class CrossEntropy(Loss):

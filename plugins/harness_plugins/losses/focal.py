@@ -4,8 +4,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from harness.interfaces.loss import Loss
-from harness.interfaces.task import Task
+from harness.plugin import Loss, Task
 from harness_plugins.losses.cross_entropy import CrossEntropy
 
 

@@ -1,8 +1,7 @@
 import torch
 from torch import Tensor
 
-from harness.interfaces.loss import Loss
-from harness.interfaces.task import Task
+from harness.plugin import Loss, Task
 
 LEAST_VARIANCE = 0.05
 

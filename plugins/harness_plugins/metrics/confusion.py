@@ -1,8 +1,6 @@
 import numpy as np
 
-from harness.evaluation.outcomes import Outcomes, share
-from harness.interfaces.metric import Metric
-from harness.interfaces.task import Array
+from harness.plugin import Array, Metric, Outcomes, safe_ratio
 from harness_plugins.papers import FUSION
 
 
@@ -22,8 +20,8 @@ class Confusion(Metric):
 
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         tp, fp, fn, tn = outcomes.counts
-        accuracy = share(tp.sum(axis=1), (tp + fn).sum(axis=1))
-        sensitivity, specificity = share(tp, tp + fn), share(tn, tn + fp)
+        accuracy = safe_ratio(tp.sum(axis=1), (tp + fn).sum(axis=1))
+        sensitivity, specificity = safe_ratio(tp, tp + fn), safe_ratio(tn, tn + fp)
         with np.errstate(divide="ignore", invalid="ignore"):
             # An infinite ratio stays in its average, which is then reported as undefined.
             positive, negative = sensitivity / (1 - specificity), (1 - sensitivity) / specificity
@@ -31,8 +29,8 @@ class Confusion(Metric):
             "specificity": specificity,
             "sensitivity": sensitivity,
             "f1": outcomes.f1,
-            "ppv": share(tp, tp + fp),
-            "npv": share(tn, tn + fn),
+            "ppv": safe_ratio(tp, tp + fp),
+            "npv": safe_ratio(tn, tn + fn),
             "fpr": 1 - specificity,
             "fnr": 1 - sensitivity,
             "lr_positive": positive,

@@ -1,10 +1,15 @@
 import numpy as np
 from pydantic import Field
 
-from harness.errors import UserError
-from harness.evaluation.outcomes import Outcomes, log_odds, ranking, share
-from harness.interfaces.metric import Metric
-from harness.interfaces.task import Array
+from harness.plugin import (
+    Array,
+    Metric,
+    Outcomes,
+    UserError,
+    auc_and_precision,
+    log_odds,
+    safe_ratio,
+)
 
 
 class Grading(Metric):
@@ -25,7 +30,7 @@ class Grading(Metric):
         penalty = (grades[:, None] - grades) ** 2
         observed = np.einsum("wtp,tp->w", seen, penalty) * seen.sum(axis=(1, 2))
         by_chance = np.einsum("wt,wp,tp->w", seen.sum(axis=2), seen.sum(axis=1), penalty)
-        figures = {"kappa": 1 - share(observed, by_chance)}
+        figures = {"kappa": 1 - safe_ratio(observed, by_chance)}
         if self.referable_from:
             if self.referable_from >= len(grades):
                 raise UserError(
@@ -34,5 +39,5 @@ class Grading(Metric):
                 )
             targets = outcomes.targets[:, self.referable_from :].sum(axis=1)
             scores = log_odds(outcomes.probabilities, range(self.referable_from, len(grades)))
-            figures["referable_auc"] = ranking(targets, scores, outcomes.weights)[0]
+            figures["referable_auc"] = auc_and_precision(targets, scores, outcomes.weights)[0]
         return figures

@@ -1,7 +1,4 @@
-from harness.errors import unknown
-from harness.evaluation.outcomes import Outcomes
-from harness.interfaces.metric import Metric
-from harness.interfaces.task import Array
+from harness.plugin import Array, Metric, Outcomes, unknown_name
 from harness_plugins.papers import MURED
 
 
@@ -20,7 +17,7 @@ class ModelScore(Metric):
 
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         if self.screening not in outcomes.task.labels:
-            raise unknown("screening label", self.screening, outcomes.task.labels)
+            raise unknown_name("screening label", self.screening, outcomes.task.labels)
         column, apart = outcomes.task.labels.index(self.screening), [self.screening]
         ml_map = outcomes.average("ml_map", outcomes.average_precision, apart)
         ml_auc = outcomes.average("ml_auc", outcomes.auc, apart)

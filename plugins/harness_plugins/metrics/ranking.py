@@ -1,6 +1,4 @@
-from harness.evaluation.outcomes import Outcomes
-from harness.interfaces.metric import Metric
-from harness.interfaces.task import Array
+from harness.plugin import Array, Metric, Outcomes
 
 
 class Ranking(Metric):

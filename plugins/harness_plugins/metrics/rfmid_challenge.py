@@ -2,10 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.errors import unknown
-from harness.evaluation.outcomes import Outcomes
-from harness.interfaces.metric import Metric
-from harness.interfaces.task import Array, Task
+from harness.plugin import Array, Metric, Outcomes, Task, unknown_name
 from harness_plugins.metrics.model_score import ModelScore
 
 SCREENING, FIRST_RARE = "Disease_Risk", "CWS"
@@ -28,7 +25,7 @@ class RfmidChallenge(Metric):
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
         labels = outcomes.task.labels
         if FIRST_RARE not in labels:
-            raise unknown("RFMiD label", FIRST_RARE, labels)
+            raise unknown_name("RFMiD label", FIRST_RARE, labels)
         cut = labels.index(FIRST_RARE)
         merged = replace(
             outcomes,

@@ -6,10 +6,7 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from harness.data.images import field_of_view
-from harness.interfaces.preprocessor import Preprocessor
-from harness.interfaces.task import Image
-from harness.stores.images import resize
+from harness.plugin import Image, Preprocessor, field_of_view, resize
 from harness_plugins.papers import FUSION
 
 

@@ -1,8 +1,7 @@
 import numpy as np
 from pydantic import Field
 
-from harness.interfaces.sampler import Draws, Sampler, TrainingSet
-from harness.interfaces.space import Choice
+from harness.plugin import Choice, Draws, Sampler, TrainingSet
 from harness_plugins.papers import MURED
 
 

@@ -2,10 +2,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 from scipy import sparse
 
-from harness.errors import UserError
-from harness.interfaces.sampler import Draws, Sampler, TrainingSet
-from harness.interfaces.task import Array
-from harness.terminal import say
+from harness.plugin import Array, Draws, Sampler, TrainingSet, UserError, say
 from harness_plugins.papers import FUSION
 
 DIMENSIONS = 64

@@ -1,6 +1,6 @@
 import numpy as np
 
-from harness.interfaces.sampler import Draws, Sampler, TrainingSet
+from harness.plugin import Draws, Sampler, TrainingSet
 
 
 class Uniform(Sampler):

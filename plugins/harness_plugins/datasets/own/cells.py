@@ -9,8 +9,7 @@ from typing import Annotated, TypeAlias
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
-from harness.data.tables import is_unknown, key, spellings
-from harness.errors import UserError, unknown
+from harness.plugin import UserError, comparable, is_unknown, spellings, unknown_name
 
 Cells: TypeAlias = "pd.Series[str]"
 """A column. Its index says where each cell is, in words that a message can start with."""
@@ -37,7 +36,7 @@ DATE_ORDERS = [
 def unified(cells: Cells) -> Cells:
     """The column with each value in one spelling."""
     spelled = spellings(cells)
-    return cells.map(lambda cell: spelled[key(cell)])
+    return cells.map(lambda cell: spelled[comparable(cell)])
 
 
 def number(cell: str) -> float | None:
@@ -51,19 +50,19 @@ def mistake(cells: Cells, cell: str, problem: str) -> UserError:
 
 
 def meets(cells: Cells, condition: Condition) -> "pd.Series[bool]":
-    keys = {cell: key(cell) for cell in cells.unique()}
+    keys = {cell: comparable(cell) for cell in cells.unique()}
     commas = any("," in cell for cell in keys)
     chosen: set[str] = set()
     for term in condition:
         sign = re.fullmatch(r"([<>]=?)\s*(.+)", term)
-        if key(term) in keys.values():  # first, since ">60" may be a category
-            chosen.update(cell for cell in keys if keys[cell] == key(term))
+        if comparable(term) in keys.values():  # first, since ">60" may be a category
+            chosen.update(cell for cell in keys if keys[cell] == comparable(term))
         elif sign and (limit := number(sign[2])) is not None:
             known = (cell for cell in keys if not is_unknown(cell))
             compare = COMPARISONS[sign[1]]
             chosen.update(c for c in known if compare(_amount(cells, c, commas), limit))
         elif term and number(term) is None:  # an absent number is seldom a typing error
-            raise unknown(f"value of {cells.name!r}", term, keys)
+            raise unknown_name(f"value of {cells.name!r}", term, keys)
     return cells.isin(chosen)
 
 

@@ -7,10 +7,18 @@ from pathlib import Path
 
 import pandas as pd
 
-from harness.data.tables import flag, key
-from harness.errors import UserError, some, unknown
-from harness.interfaces.dataset import Dataset, Example, Part
-from harness.interfaces.task import Task, TaskKind
+from harness.plugin import (
+    Dataset,
+    Example,
+    Part,
+    Task,
+    TaskKind,
+    UserError,
+    comparable,
+    first_few,
+    parse_flag,
+    unknown_name,
+)
 from harness_plugins.datasets.own import labels
 from harness_plugins.datasets.own.cells import Cells, Condition, Values, meets, number
 
@@ -25,7 +33,7 @@ class Described(Dataset):
     """The names after recoding, in order. Any other name is then an error."""
     recode: dict[str, Condition] = {}
     """Each new name, with the values that it replaces."""
-    unknown: Values = ()
+    unknown_name: Values = ()
     """Values that say "not graded"."""
     positive: str | int | None = None
     patient_pattern: re.Pattern[str] | None = None
@@ -44,8 +52,8 @@ class Described(Dataset):
 
     def marks(self, cells: Cells, separator: str | None = None) -> pd.DataFrame:
         """A column for each name that the cells hold, in natural order."""
-        declared = set(map(key, self.unknown))
-        marks = labels.from_names(cells, separator, lambda name: key(name) in declared)
+        declared = set(map(comparable, self.unknown))
+        marks = labels.from_names(cells, separator, lambda name: comparable(name) in declared)
         return marks[sorted(marks.columns, key=_natural)]
 
     def targets(self, marks: pd.DataFrame, ordered: bool = False) -> tuple[Task, pd.DataFrame]:
@@ -77,28 +85,30 @@ class Described(Dataset):
         new_names: dict[str, str] = {}
         for new, condition in self.recode.items():
             if not (met := meets(names, condition)).any():
-                raise UserError(f"recode: nothing in {some(list(names), 10)} becomes {new!r}.")
+                raise UserError(f"recode: nothing in {first_few(list(names), 10)} becomes {new!r}.")
             for old in names[met]:
                 if (other := new_names.setdefault(old, new)) != new:
                     raise UserError(f"recode: {old!r} becomes both {other!r} and {new!r}.")
-        spelled = {key(new): new for new in self.recode}
+        spelled = {comparable(new): new for new in self.recode}
         members: dict[str, list[str]] = {}
         for old in marks.columns:
-            members.setdefault(new_names.get(old, spelled.get(key(old), old)), []).append(old)
+            members.setdefault(new_names.get(old, spelled.get(comparable(old), old)), []).append(
+                old
+            )
         return pd.DataFrame({new: labels.merged(marks[olds]) for new, olds in members.items()})
 
     def _as_listed(self, marks: pd.DataFrame) -> pd.DataFrame:
-        listed = {key(name): name for name in self.classes}
+        listed = {comparable(name): name for name in self.classes}
         if len(listed) < len(self.classes):
-            raise UserError(f"`classes` names a class twice: {some(self.classes, 20)}.")
+            raise UserError(f"`classes` names a class twice: {first_few(self.classes, 20)}.")
         for name in marks.columns:
-            if key(name) not in listed:
+            if comparable(name) not in listed:
                 raise UserError(
                     f"{(marks[name] == 1).idxmax()}: {name!r} is not one of the classes"
-                    f" ({some(self.classes, 10)}). Correct it, or add it to `classes`, `recode`"
+                    f" ({first_few(self.classes, 10)}). Correct it, or add it to `classes`, `recode`"
                     " or `unknown`."
                 )
-        marks = marks.rename(columns=lambda name: listed[key(name)])
+        marks = marks.rename(columns=lambda name: listed[comparable(name)])
         absent = marks.max(axis=1) * 0  # unknown where the whole row is
         return pd.DataFrame({name: marks.get(name, absent) for name in self.classes})
 
@@ -109,21 +119,23 @@ class Described(Dataset):
         if self.positive is not None:
             if not binary:
                 raise UserError(
-                    f"`positive` is for a task of two classes; this one has {some(names)}."
+                    f"`positive` is for a task of two classes; this one has {first_few(names)}."
                     " Merge classes with `recode`."
                 )
-            if key(str(self.positive)) not in map(key, names):
-                raise unknown("positive class", str(self.positive), names)
-            return sorted(names, key=lambda name: key(name) == key(str(self.positive)))
-        if binary and not self.classes and set(map(flag, names)) == {0, 1}:
-            return sorted(names, key=lambda name: flag(name) == 1)
+            if comparable(str(self.positive)) not in map(comparable, names):
+                raise unknown_name("positive class", str(self.positive), names)
+            return sorted(
+                names, key=lambda name: comparable(name) == comparable(str(self.positive))
+            )
+        if binary and not self.classes and set(map(parse_flag, names)) == {0, 1}:
+            return sorted(names, key=lambda name: parse_flag(name) == 1)
         if binary and not ordered:
             raise UserError(
                 f"Which class is the positive one, {names[0]!r} or {names[1]!r}? Set `positive`."
             )
         if self.task == "ordinal" and not ordered:
             raise UserError(
-                f"The order of the grades {some(names, 10)} is not known."
+                f"The order of the grades {first_few(names, 10)} is not known."
                 " List them in `classes`, from the lowest to the highest."
             )
         return names

@@ -8,10 +8,7 @@ from unicodedata import normalize
 
 import pandas as pd
 
-from harness.data.folders import files_under, is_image
-from harness.drafting.names import part_named
-from harness.errors import UserError
-from harness.interfaces.dataset import Example, Listing, Part
+from harness.plugin import Example, Listing, Part, UserError, files_under, is_image, part_named
 from harness_plugins.datasets.own.cells import Values, meets
 from harness_plugins.datasets.own.described import Described, with_test_part
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from harness.data.tables import is_unknown, key, spellings
-from harness.errors import UserError
+from harness.plugin import UserError, comparable, is_unknown, spellings
 from harness_plugins.datasets.own.cells import Cells, mistake
 
 MOST_NAMES = 1000
@@ -35,7 +34,7 @@ def from_names(
     for row, cell in enumerate(cells):
         if names.get(cell):
             marks[row] = 0
-            marks[row, [position[key(name)] for name in names[cell]]] = 1
+            marks[row, [position[comparable(name)] for name in names[cell]]] = 1
     return pd.DataFrame(marks, cells.index, pd.Index(list(spelled.values()), name=cells.name))
 
 

@@ -6,9 +6,7 @@ from typing import Self
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from harness.data.tables import is_unknown
-from harness.drafting.names import part_named
-from harness.errors import UserError
+from harness.plugin import UserError, is_unknown, part_named
 from harness_plugins.datasets.own.cells import Cells, Values, dates, meets, mistake
 
 

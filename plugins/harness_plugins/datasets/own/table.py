@@ -6,11 +6,18 @@ from typing import Any, Self
 import pandas as pd
 from pydantic import model_validator
 
-from harness.data.folders import ImageIndex
-from harness.data.tables import flags, folded, is_unknown, key, read_table
-from harness.errors import UserError
-from harness.interfaces.dataset import Example, Listing
-from harness.terminal import say
+from harness.plugin import (
+    Example,
+    ImageIndex,
+    Listing,
+    UserError,
+    comparable,
+    flags,
+    folded_name,
+    is_unknown,
+    read_table,
+    say,
+)
 from harness_plugins.datasets.own.cells import Cells, Condition, Values, meets, unified
 from harness_plugins.datasets.own.described import ByPart, Described, with_test_part
 from harness_plugins.datasets.own.split import Split
@@ -48,7 +55,8 @@ class Table(Described):
     def _consistent(self) -> Self:
         broken = {
             "give either `label` or `labels`": bool(self.label) == bool(self.labels),
-            "`labels` names a column twice": len(set(map(folded, self.labels))) < len(self.labels),
+            "`labels` names a column twice": len(set(map(folded_name, self.labels)))
+            < len(self.labels),
             "`separator` goes with `label`": self.separator and not self.label,
             "give `patient` or `patient_pattern`, not both": self.patient and self.patient_pattern,
             "`table` names no file": not self.table,
@@ -116,11 +124,11 @@ class Table(Described):
         table = read_table(path, list(spelled.values()), self.sheet)
         if table.empty:
             raise UserError(f"The table {path} has no rows under its header.")
-        column_of = {folded(column): column for column in table.columns}
-        shared = table.drop(columns=[column_of[folded(name)] for name in spelled.values()])
+        column_of = {folded_name(column): column for column in table.columns}
+        shared = table.drop(columns=[column_of[folded_name(name)] for name in spelled.values()])
         pieces = []
         for eye in eyes:
-            own = {name: table[column_of[folded(spelled[name, eye])]] for name in wanted}
+            own = {name: table[column_of[folded_name(spelled[name, eye])]] for name in wanted}
             rows = pd.concat([shared, pd.DataFrame(own)], axis=1)
             before, _, after = self.file.replace(EYE, eye).partition("{id}")
             rows[FILE] = [id and before + id + after for id in rows[self.id]]
@@ -140,12 +148,14 @@ class Table(Described):
         return kept
 
     def _flags(self, rows: pd.DataFrame) -> pd.DataFrame:
-        declared = set(map(key, self.unknown))
+        declared = set(map(comparable, self.unknown))
         pieces = []
         for _, table in rows.groupby(TABLE, sort=False):
             cells = table[list(self.labels)].set_axis(table[LINE])
             cells = (
-                cells.map(lambda cell: "" if key(cell) in declared else cell) if declared else cells
+                cells.map(lambda cell: "" if comparable(cell) in declared else cell)
+                if declared
+                else cells
             )
             pieces.append(
                 pd.DataFrame(flags(cells, self.labels, table[TABLE].iloc[0]), table.index)

@@ -1,0 +1,159 @@
+"""A record of the data behind a result, so that reviewing it needs no data folder."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from harness.data.findings import Audit
+from harness.errors import UserError
+from harness.evaluation.predictions import read_predictions
+from harness.evaluation.scoring import Scorer
+from harness.interfaces.metric import Metric
+from harness.interfaces.task import Array, Task
+from harness.registry import build
+from harness.results import Scored
+from harness.storage.files import atomic
+from harness.storage.keys import key_of
+from harness.storage.workspace import Workspace
+
+if TYPE_CHECKING:
+    from harness.data.prepare import Data
+
+
+class EvaluatedImage(BaseModel):
+    id: str
+    path: Path
+    digest: str
+    part: str
+    group: int
+    source: str
+    metadata: dict[str, str]
+    targets: list[float | None]
+
+    @classmethod
+    def of(cls, data: "Data", row: int) -> Self:
+        example = data.examples[row]
+        return cls(
+            id=example.id,
+            path=data.paths[row],
+            digest=data.digests[row],
+            part=data.parts[row],
+            group=data.groups[row],
+            source=example.source,
+            metadata=dict(example.metadata),
+            targets=[None if np.isnan(target) else target for target in example.targets],
+        )
+
+
+class Source(BaseModel):
+    """Where a dataset's labels are read from."""
+
+    dataset: dict[str, Any]
+    folder: Path
+
+
+class EvaluationSet(BaseModel):
+    """Every image that was used. It stays in the work directory, since it names patients' files."""
+
+    fingerprint: str
+    task: Task
+    metrics: list[dict[str, Any]]
+    score: str
+    audit: Audit
+    cases: list[EvaluatedImage]
+    source: Source | None = None
+
+    @classmethod
+    def of(cls, data: "Data", audit: Audit, scorer: Scorer, source: Source | None = None) -> Self:
+        return cls(
+            fingerprint=data.fingerprint,
+            task=data.task,
+            metrics=[metric.spec() for metric in scorer.metrics],
+            score=scorer.primary,
+            audit=audit,
+            cases=[EvaluatedImage.of(data, row) for row in np.flatnonzero(~data.dropped).tolist()],
+            source=source,
+        )
+
+    @classmethod
+    def load(cls, workspace: Workspace, key: str) -> Self:
+        try:
+            stored = cls.model_validate_json(workspace.cases(key).read_bytes())
+        except FileNotFoundError:
+            raise UserError(
+                f"This needs the work directory in which the model was trained, and that is not "
+                f"{workspace.root}. Pass it with --workdir."
+            ) from None
+        return stored._with_paths(workspace.root.joinpath)
+
+    def _with_paths(self, change: Callable[[Path], Path]) -> Self:
+        cases = [case.model_copy(update={"path": change(case.path)}) for case in self.cases]
+        source = self.source and self.source.model_copy(
+            update={"folder": change(self.source.folder)}
+        )
+        return self.model_copy(update={"cases": cases, "source": source})
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(
+            self.fingerprint, self.metrics, self.score, [case.source for case in self.cases]
+        )
+
+    def saved(self, workspace: Workspace) -> Self:
+        with atomic(workspace.cases(self.key)) as path:
+            path.write_text(
+                self._with_paths(workspace.portable).model_dump_json(), encoding="utf-8"
+            )
+        return self
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.task, tuple(build(Metric, spec) for spec in self.metrics), self.score)
+
+    def part(self, name: str) -> list[EvaluatedImage]:
+        return [case for case in self.cases if case.part == name]
+
+    def read(self, path: Path) -> Array:
+        return read_predictions(path, [case.id for case in self.part("test")], self.task)
+
+    def judge(
+        self,
+        workspace: Workspace,
+        probabilities: Array,
+        scored: Sequence[EvaluatedImage] = (),
+        targets: Array | None = None,
+    ) -> Scored:
+        """Score predictions for the test part, or for those cases, and count that it was done.
+
+        The same predictions count once, however often they are scored.
+        """
+        scored = scored or self.part("test")
+        (folder := self._tally(workspace)).mkdir(parents=True, exist_ok=True)
+        (folder / key_of(probabilities.astype(np.float32).tolist())).touch()
+        return self.figures(probabilities, scored, targets)
+
+    def figures(
+        self, probabilities: Array, scored: Sequence[EvaluatedImage], targets: Array | None = None
+    ) -> Scored:
+        groups, sources = np.array([c.group for c in scored]), np.array([c.source for c in scored])
+        targets = targets_of(scored) if targets is None else targets
+        scores = self.scorer.report(targets, probabilities, groups, sources)
+        return Scored(
+            **dict(scores) | {"notes": self.audit.notes()},
+            images=int(np.isfinite(targets).any(axis=1).sum()),
+            unlabelled=[case.id for case in scored if None in case.targets],
+        )
+
+    def scorings(self, workspace: Workspace) -> int:
+        return len(list(self._tally(workspace).glob("*")))
+
+    def _tally(self, workspace: Workspace) -> Path:
+        return workspace.scorings / key_of(sorted(case.digest for case in self.part("test")))
+
+
+def targets_of(cases: Sequence[EvaluatedImage]) -> Array:
+    return np.array([case.targets for case in cases], dtype=np.float32)

@@ -1,0 +1,86 @@
+"""Scoring a trained model on another benchmark's test part."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from harness.data.duplicates import find_duplicates
+from harness.data.split import link
+from harness.errors import UserError, unknown_name
+from harness.evaluation.evaluation_set import EvaluatedImage, EvaluationSet, targets_of
+from harness.inference.saved import SavedModel
+from harness.interfaces.task import Array, Task
+from harness.results import Scored
+from harness.storage.workspace import Workspace
+
+Labels = Mapping[str, Sequence[str]]
+"""For a label of the benchmark, the model's labels that mean it."""
+
+
+class Transfer(Scored):
+    labels: dict[str, list[str]] = {}
+    """The benchmark's labels that were scored, each with the model's labels for it."""
+    left_out: list[str] = []
+    """Test images that show an eye on which the model was trained or validated."""
+
+
+def transfer(
+    model: SavedModel, target: EvaluationSet, given: Labels, workspace: Workspace
+) -> Transfer:
+    labels = _mapping(model.task, target.task, given)
+    origin = EvaluationSet.load(workspace, model.manifest.result.cases)
+    leaky = model.manifest.result.protocol == "published"
+    known = [case for case in origin.cases if leaky or case.part != "test"]
+    seen = _seen(known, target.part("test"), workspace)
+    test = [case for case, is_seen in zip(target.part("test"), seen, strict=True) if not is_seen]
+    if not test:
+        raise UserError("The model was trained on every one of these test images.")
+    own, unreadable = model.predict([case.path for case in test])
+    for message in unreadable.values():
+        raise UserError(message)
+
+    targets = targets_of(test)
+    probabilities = np.zeros(targets.shape)
+    for column, label in enumerate(target.task.labels):
+        if sources := [model.task.labels.index(name) for name in labels.get(label, [])]:
+            join = np.sum if model.task.exclusive else np.max
+            probabilities[:, column] = join(own[:, sources], axis=1).clip(0, 1)
+        else:
+            targets[:, column] = np.nan
+    scores = target.judge(workspace, probabilities, test, targets)
+    left_out = [case.id for case, is_seen in zip(target.part("test"), seen, strict=True) if is_seen]
+    return Transfer(**dict(scores), labels=labels, left_out=left_out)
+
+
+def _mapping(own: Task, target: Task, given: Labels) -> dict[str, list[str]]:
+    """Labels of the same name pair up, unless `given` uses either of them otherwise."""
+    for label, sources in given.items():
+        if label not in target.labels:
+            raise unknown_name("label of the benchmark", label, target.labels)
+        for source in set(sources) - set(own.labels):
+            raise unknown_name("label of the model", source, own.labels)
+    used = {source for sources in given.values() for source in sources}
+    labels = {name: [name] for name in target.labels if name in own.labels and name not in used}
+    labels |= {label: list(sources) for label, sources in given.items()}
+    lacking = [label for label in target.labels if not labels.get(label)]
+    if lacking and (target.exclusive or len(lacking) == len(target.labels)):
+        raise UserError(
+            f"The model has no label for {lacking[0]!r}. Pair them with --map "
+            f"{lacking[0]}=LABEL, from the model's: {', '.join(own.labels)}."
+        )
+    return {label: sources for label, sources in labels.items() if sources}
+
+
+def _seen(
+    known: Sequence[EvaluatedImage], test: Sequence[EvaluatedImage], workspace: Workspace
+) -> Array:
+    """For each test image, whether it or another of its patient is among the known ones."""
+    both = [*known, *test]
+    paths, digests = [case.path for case in both], [case.digest for case in both]
+    pairs = [
+        (p.first, p.second) for p in find_duplicates(paths, digests, workspace.cache("duplicates"))
+    ]
+    first = {case.group: place for place, case in enumerate(test, len(known))}
+    pairs += [(place, first[case.group]) for place, case in enumerate(test, len(known))]
+    eyes = link(len(both), pairs)
+    return np.isin(eyes[len(known) :], eyes[: len(known)])

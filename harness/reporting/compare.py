@@ -1,0 +1,219 @@
+"""Whether one method really beats another."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from harness.errors import UserError
+from harness.evaluation.corrections import NEW_LABELS
+from harness.evaluation.evaluation_set import EvaluatedImage, EvaluationSet, Source
+from harness.interfaces.task import Array
+from harness.reporting import lookup
+from harness.reporting.current import Results, model_files
+from harness.reporting.statistics import Sample, differences, score_of
+from harness.results import Difference, Row, Scores
+from harness.storage.workspace import Workspace
+from harness.tracking.store import Tracker
+from harness.training.manifest import Evidence
+
+Part = Literal["test", "validation"]
+
+
+class Contender(BaseModel):
+    name: str
+    score: float
+    """The mean over its seeds and folds."""
+    seeds: int
+    run_ids: list[str]
+    form: str
+    """If its name was run in several forms: the last one's fidelity and changes, which count."""
+    warnings: list[str] = []
+    difference: Difference | None = None
+    """The first contender's score less this one's."""
+
+
+class Comparison(BaseModel):
+    benchmark: str
+    score: str
+    folds: int
+    part: Part = "test"
+    contenders: list[Contender]
+    notes: list[str] = []
+    """What the reader must know about the images and labels that were used."""
+
+
+class _Predicted(NamedTuple):
+    cases: list[EvaluatedImage]
+    probabilities: Array
+
+    def at(self, wanted: Sequence[EvaluatedImage]) -> Array:
+        """Each image's probabilities. It is known by its content, and a copy by its id too."""
+        rows: dict[object, int] = {case.digest: row for row, case in enumerate(self.cases)}
+        rows |= {(case.digest, case.id): row for row, case in enumerate(self.cases)}
+        return self.probabilities[[rows.get((c.digest, c.id), rows[c.digest]) for c in wanted]]
+
+
+def compare(
+    names: Sequence[str],
+    stored: Mapping[str, Sequence[Row]],
+    workspace: Workspace,
+    source: Source | None,
+    cases: Callable[[], EvaluationSet] | None,
+) -> Comparison:
+    """`stored` holds each benchmark's rows, newest first. `cases` reads the data, for files."""
+    if len(names) < 2:
+        raise UserError("Name at least two recipes, runs or prediction files to compare.")
+    files = [name for name in dict.fromkeys(names) if Path(name).is_file()]
+    runs = [name for name in names if name not in files]
+    benchmark = lookup.benchmark_of(runs, stored)
+    rows = [row for row in stored.get(benchmark, []) if not (files and row.fold)]
+    if files and not runs:
+        rows = [row for row in rows if row.protocol == "held-out"]
+    if not rows and runs:
+        raise lookup.unlike(names)
+    if not rows or (source and not runs):
+        if not cases:
+            raise UserError("Name the benchmark of these files with --benchmark, and its --data.")
+        data = cases()
+        judged = {n: [[data.judge(workspace, data.read(Path(n)))]] for n in files}
+        outline = Comparison(benchmark=benchmark, score=data.score, folds=0, contenders=[])
+        outline.notes = data.audit.notes()
+        return _tested(outline, names, judged, {}, {})
+
+    results = Results(Tracker(workspace, benchmark), rows, source)
+    chosen = lookup.comparable(runs, results.rows)
+    forms = {name: _form(own) for name, own in chosen.items()}
+    chosen = {name: [r for r in own if r.method == own[0].method] for name, own in chosen.items()}
+    untested = [name for name, own in chosen.items() if not any(row.test for row in own)]
+    if untested and files:
+        raise UserError(
+            f"{untested[0]} has no test score to set beside a file of test predictions."
+        )
+    part: Part = "validation" if untested else "test"
+    seeds = {
+        n: lookup.by_seed(n, [r for r in own if untested or r.test]) for n, own in chosen.items()
+    }
+    used = [row for each in seeds.values() for folds in each for row in folds]
+    newest = max(used or results.rows, key=lambda row: row.logged_at)
+    outline = Comparison(
+        benchmark=benchmark, score=newest.score, folds=newest.league.folds, part=part, contenders=[]
+    )
+    found: Mapping[str, Sequence[Sequence[Scores]]] = seeds
+    read = {name: _read(Path(name), results, newest, cases if source else None) for name in files}
+    if files or not all(_as_stored(row, newest, part) for row in used):
+        found, outline.notes = _scored_again(results, seeds, read, newest, part)
+    outline.notes += [f"the split is {newest.split}"] * bool(newest.split) + newest.notes
+    return _tested(outline, names, found, seeds, forms)
+
+
+def _as_stored(row: Row, newest: Row, part: Part) -> bool:
+    """Whether its stored figures are on the images and labels that this comparison needs."""
+    return row.league == newest.league and not row.outdated and bool(row.test) == (part == "test")
+
+
+def _scored_again(
+    results: Results,
+    seeds: Mapping[str, list[list[Row]]],
+    files: Mapping[str, _Predicted],
+    newest: Row,
+    part: Part,
+) -> tuple[dict[str, list[list[Scores]]], list[str]]:
+    """On the images that all of them were scored on, with today's labels; and notes on that."""
+    found: dict[str, list[list[Scores]]] = {n: [[] for _ in each] for n, each in seeds.items()}
+    workspace, shared, every = results.tracker.workspace, 0, 0
+    for fold in range(newest.league.folds or 1):
+        rows = [folds[fold] for each in seeds.values() for folds in each]
+        predicted = {row.run_id: _predicted(results, row, part) for row in rows}
+        latest = max(rows or [newest], key=lambda row: row.logged_at)
+        data = results.corrections.now(latest.cases)
+        digests = [
+            {case.digest for case in one.cases} for one in (*predicted.values(), *files.values())
+        ]
+        images = [case for case in data.part(part) if all(case.digest in own for own in digests)]
+        tasks = {results.record(row).task for row in rows}
+        if not images or len(tasks) > 1:
+            raise lookup.unlike([*seeds, *files])
+        shared += len(images)
+        every += len(images) + len(set().union(*digests) - {case.digest for case in images})
+        for name, each in seeds.items():
+            for own, folds in zip(found[name], each, strict=True):
+                own.append(data.figures(predicted[folds[fold].run_id].at(images), images))
+        for name, whole in files.items():
+            found[name] = [[data.judge(workspace, whole.at(images), images)]]
+    notes = [f"compared on the {shared} {part} images that they share, of {every}"]
+    notes *= shared < every
+    used = [row for each in seeds.values() for folds in each for row in folds] or [newest]
+    if changed := next((row.outdated for row in used if row.outdated), ""):
+        which = "the earlier ones" if changed == NEW_LABELS else "today's labels"
+        notes.append(f"{changed} since training, and {which} are used")
+    return found, notes
+
+
+def _read(
+    file: Path, results: Results, newest: Row, today: Callable[[], EvaluationSet] | None
+) -> _Predicted:
+    """A file may be for the test part of the newest result, of another one, or of today's data."""
+    own = results.record(newest)
+    try:
+        return _Predicted(own.part("test"), own.read(file))
+    except UserError:
+        keys = dict.fromkeys(row.cases for row in results.rows if not row.fold)
+        stored = filter(None, map(results.corrections.records.get, keys))
+        for data in chain(stored, (read() for read in [today] if read)):
+            with suppress(UserError):
+                if data.task == own.task:
+                    return _Predicted(data.part("test"), data.read(file))
+        raise
+
+
+def _predicted(results: Results, row: Row, part: Part) -> _Predicted:
+    cases = results.record(row).part(part)
+    with model_files(results.tracker, row.run_id) as folder:
+        evidence = Evidence.load(folder, part)
+    if not evidence or len(evidence.probabilities) != len(cases):
+        raise UserError(
+            f"{row.label} has no stored prediction for each {part} image. Run it again."
+        )
+    return _Predicted(cases, np.asarray(evidence.probabilities))
+
+
+def _tested(
+    outline: Comparison,
+    names: Sequence[str],
+    found: Mapping[str, Sequence[Sequence[Scores]]],
+    runs: Mapping[str, list[list[Row]]],
+    forms: Mapping[str, str],
+) -> Comparison:
+    score = outline.score
+    for name, seeds in found.items():
+        for one in (one for folds in seeds for one in folds):
+            if score_of(one, score) is None:
+                raise UserError(f"The {score} of {name} is undefined, so it can't be compared.")
+            if not one.jackknife:
+                why = one.no_interval.get(score, "too few patients decide it")
+                raise UserError(f"The {score} of {name} can't be compared: {why}.")
+    first, *others = samples = [Sample.of(found[name], score) for name in names]
+    gaps = [None, *differences([(first, other) for other in others])]
+    outline.contenders = [
+        Contender(
+            name=name,
+            score=sample.by_seed.mean(),
+            seeds=len(sample.by_seed),
+            run_ids=[row.run_id for folds in runs.get(name, []) for row in folds],
+            form=forms.get(name, ""),
+            warnings=list({w: 0 for folds in found[name] for one in folds for w in one.warnings}),
+            difference=gap,
+        )
+        for name, sample, gap in zip(names, samples, gaps, strict=True)
+    ]
+    return outline
+
+
+def _form(rows: Sequence[Row]) -> str:
+    several = len({row.method for row in rows}) > 1
+    return ", ".join([rows[0].fidelity, *rows[0].changes]) if several else ""

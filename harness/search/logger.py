@@ -1,0 +1,73 @@
+"""Trials as the user sees them: child runs in MLflow, and lines in the terminal."""
+
+from harness.benchmark.context import BenchmarkContext
+from harness.benchmark.publish import describe
+from harness.interfaces.ensembler import Ensembler
+from harness.registry import build
+from harness.search.history import Trial, TrialHistory
+from harness.storage.keys import key_of
+from harness.terminal import duration, say
+from harness.tracking.store import Run
+
+
+def title(trial: Trial) -> str:
+    if recipe := trial.job.recipe:
+        tuned = "" if recipe.frozen else f", fine-tuned at {recipe.image_size} px"
+        return recipe.title + tuned + ", last fit" * recipe.with_validation
+    return f"{build(Ensembler, trial.job.ensembler).title} of {len(trial.job.members)} models"
+
+
+class TrialLogger:
+    def __init__(self, session: BenchmarkContext, history: TrialHistory, parent: Run) -> None:
+        self.session, self.history, self.parent = session, history, parent
+        self._open: dict[int, Run] = {}
+
+    def log(self, trial: Trial) -> None:
+        last, score_name = trial.last, self.session.trainer.scorer.primary
+        run = self._open.get(trial.number) or self._start(trial)
+        run.log_curves(last.curves)
+        if last.state == "running":
+            return
+        figures = {f"validation.{score_name}": last.score, "seconds": trial.seconds}
+        run.log(figures | {"seconds.computing": last.computing, "threads": trial.job.threads})
+        tags = {"stage": trial.job.stage, "state": last.state, "worker": last.worker}
+        if last.state == "failed":
+            run.close("FAILED", error=last.error, **tags)
+        else:
+            run.close("FINISHED", **tags)
+            self.parent.log({f"best_validation.{score_name}": self._best()}, step=trial.number)
+        del self._open[trial.number]
+
+    def show(self, trial: Trial) -> None:
+        last, recipe = trial.last, trial.job.recipe
+        if last.state == "failed":
+            self.say(trial, f"failed. {last.error}")
+        elif last.state != "running":
+            news = "done" if last.score is None else f"{last.score:.4f}"
+            self.say(trial, news + f" ({last.state})" * (last.state != "finished"))
+        elif recipe and not recipe.frozen:
+            epochs = f"epoch {len(last.curves)} of {recipe.epochs}"
+            self.say(trial, epochs + (f", {last.score:.4f}" if last.score else ""))
+
+    def _start(self, trial: Trial) -> Run:
+        job = trial.job
+        numbers = {t.last.fit: t.number for t in self.history.trials}
+        params = (
+            describe([job.recipe], None)
+            if job.recipe
+            else {"ensembler": job.ensembler, "member_trials": [numbers[m] for m in job.members]}
+        )
+        params |= self.session.provenance | {"seed": job.seed, "stage": job.stage}
+        key, name = key_of(self.parent.id, trial.number), f"trial {trial.number:03}: {title(trial)}"
+        run = self.session.tracker.open(key, name, "trial", params, self.parent.id)
+        self._open[trial.number] = run
+        return run
+
+    def _best(self) -> float | None:
+        found = [trial for trial in self.history.trials if trial.members]
+        return max((t.score for t in found if t.last.score is not None), default=None)
+
+    def say(self, trial: Trial, news: str) -> None:
+        best = "-" * 6 if (score := self._best()) is None else f"{score:.4f}"
+        when = duration(self.session.clock.elapsed)
+        say(f"{when:>8}  best {best}  #{trial.number} {title(trial)}: {news}")

@@ -1,0 +1,101 @@
+"""Which code a module computes with. Comments, docstrings, layout and messages don't count."""
+
+import ast
+import hashlib
+import sys
+from functools import cache, cached_property
+from pathlib import Path
+
+OFF_PATH = (
+    *("allocation", "errors", "heartbeat", "hooks", "plugin_files", "privacy", "registry"),
+    *("results", "terminal", "storage.files", "storage.locks", "storage.origin"),
+    *("storage.sources", "storage.workspace", "training.devices", "training.manifest"),
+    *("benchmark", "reporting", "tracking", "search.logger"),
+    *("execution.executor", "execution.ray"),
+)
+"""The core's modules and packages on which no stored image, feature, weight or trial depends."""
+MESSAGES = {"say", "UserError", "FatalError"}
+"""The calls whose text is only shown."""
+
+
+def source_files(module: str) -> dict[str, str]:
+    """A digest for the module's file and each that it imports, by its path within the project."""
+    if (file := getattr(sys.modules[module], "__file__", None)) is None:
+        return {}
+    root = Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]
+    # Beside an installed package lie libraries. Beside a checked-out one lie its own modules.
+    package = module.partition(".")[0]
+    only = package if package == "harness" or root.name.endswith("-packages") else None
+    digests: dict[Path, str] = {}
+    waiting = [Path(file)]
+    while waiting:
+        if (path := waiting.pop()) not in digests:
+            digests[path], imports = module_file(path).contents
+            waiting += _imported_files(path, imports, root, only)
+    return {path.relative_to(root).as_posix(): digest for path, digest in digests.items()}
+
+
+class ModuleFile:
+    """A file that is read once, so that its digest stays that of the code which is running."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def contents(self) -> tuple[str, list[ast.Import | ast.ImportFrom]]:
+        """The digest of its code, and its import statements."""
+        code, imports = self.path.read_bytes(), []
+        if self.path.suffix == ".py":
+            tree = ast.parse(code)
+            for node in ast.walk(tree):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    imports.append(node)
+                _drop_prose(node)
+            code = ast.unparse(tree).encode()
+        return hashlib.sha256(code).hexdigest(), imports
+
+    def forget(self) -> None:
+        vars(self).pop("contents", None)
+
+
+module_file = cache(ModuleFile)
+
+
+def _drop_prose(node: ast.AST) -> None:
+    if isinstance(body := getattr(node, "body", None), list):
+        body[:] = [one for one in body if not (isinstance(one, ast.Expr) and _is_text(one.value))]
+    elif isinstance(node, ast.Call) and getattr(node.func, "id", None) in MESSAGES:
+        for place, text in enumerate(node.args):
+            if isinstance(text, ast.JoinedStr) or _is_text(text):
+                # What fills an f-string's gaps is code, and may assign a name.
+                gaps = [part for part in getattr(text, "values", []) if not _is_text(part)]
+                node.args[place] = ast.JoinedStr(gaps)
+
+
+def _is_text(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _imported_files(
+    path: Path, imports: list[ast.Import | ast.ImportFrom], root: Path, only: str | None
+) -> list[Path]:
+    """The files under `root` that these statements name, if they lie in the package `only`."""
+    names: list[list[str]] = []
+    for node in imports:
+        if isinstance(node, ast.Import):
+            names += [alias.name.split(".") for alias in node.names]
+        else:
+            base = list(path.relative_to(root).parts[: -node.level]) if node.level else []
+            base += node.module.split(".") if node.module else []
+            names += [base, *([*base, alias.name] for alias in node.names)]
+    places = [root.joinpath(*name) for name in names if name and _counts(name, only)]
+    files = [file for place in places for file in (Path(f"{place}.py"), place / "__init__.py")]
+    return [file for file in files if file.is_file()]
+
+
+def _counts(name: list[str], only: str | None) -> bool:
+    if name[0] != "harness":
+        return only in (None, name[0])
+    # In a clone, the harness lies beside a plugin file, but is no part of it.
+    off_path = {".".join(name[1:2]), ".".join(name[1:3])}.intersection(OFF_PATH)
+    return only == "harness" and not off_path

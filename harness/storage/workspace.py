@@ -1,0 +1,206 @@
+"""The work directory, which holds all state."""
+
+import atexit
+import getpass
+import os
+import re
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from harness.errors import UserError
+from harness.storage.files import atomic
+
+if TYPE_CHECKING:
+    from harness.storage.origin import Origin
+
+DEFAULT_WORKDIR = Path(".harness")
+FORMAT = 1
+COMMANDS = "commands"
+FOLDERS = (
+    *("artifacts", "audits", "cache", "cases", COMMANDS, "data"),
+    *("fits", "predictions", "scorings", "splits", "studies", "weights"),
+)
+COMMAND_LOCKS = "[0-9a-f]" * 16 + "-*.lock"
+_PROCESS = uuid.uuid4().hex[:16]
+
+
+def this_command() -> str:
+    return f"{_PROCESS}-{os.getpid()}"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A work directory, and the folder that holds its caches."""
+
+    root: Path
+    caches: Path
+    origin: "Origin | None" = None
+    """Set on a node that has only a scratch folder, and gets all else from there."""
+    reading: bool = False
+    """Set for a command that only reads. Then no database or experiment is created either."""
+
+    @classmethod
+    def open(cls, root: Path | str, cache_dir: Path | None = None) -> Self:
+        """The work directory, which is created if need be."""
+        found = cls.find(root, cache_dir)
+        try:
+            if not found.exists:
+                found._create()
+        except OSError as error:
+            raise _unusable(found.root, error) from None
+        if cache_dir:
+            _make_private(found.caches)
+        return replace(found, reading=False)
+
+    @classmethod
+    def find(cls, root: Path | str, cache_dir: Path | None = None) -> Self:
+        """The work directory, for reading. Nothing is created, so it may not exist."""
+        root = Path(root).expanduser().resolve()
+        try:
+            number = _format(root)
+        except OSError as error:
+            raise _unusable(root, error) from None
+        if number not in (None, FORMAT):
+            raise UserError(
+                f"{root} has format {number}, and this release reads format {FORMAT}. "
+                "Upgrade fundus-harness, or pass another --workdir."
+            )
+        if not cache_dir:
+            return cls(root, root / "cache", reading=True)
+        caches = cache_dir.expanduser().resolve() / f"fundus-harness-{getpass.getuser()}"
+        return cls(root, caches, reading=True)
+
+    @classmethod
+    def temporary(cls) -> Self:
+        """A private one that goes when this process ends."""
+        root = tempfile.mkdtemp(prefix="fundus-harness-")
+        atexit.register(shutil.rmtree, root, ignore_errors=True)
+        return cls.open(root)
+
+    @property
+    def exists(self) -> bool:
+        return _format(self.root) is not None
+
+    def _create(self) -> None:
+        """A folder may hold other things, but none where the harness keeps its own."""
+        names = ("format", self.database.name, *FOLDERS)
+        taken = next((name for name in names if _is_foreign(self.root / name)), None)
+        if self.exists:  # another command has just created it
+            return
+        if taken:
+            raise UserError(
+                f"{self.root} is not a work directory, and has a {taken} of its own. "
+                "Pass a new or empty folder as --workdir."
+            )
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds patients' images
+        with atomic(self.root / "format") as scratch:
+            scratch.write_text(f"{FORMAT}\n")
+
+    def cache(self, stage: str) -> Path:
+        """Where a stage keeps what can be computed again."""
+        return self.caches / stage
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Show that this command is alive, and keep `harness clean` away."""
+        from harness.storage.locks import locked
+
+        with ExitStack() as stack:
+            for folder in self.commands, self.cache(COMMANDS):
+                stack.enter_context(locked(folder / f"{this_command()}.lock"))
+            yield
+
+    def is_in_use(self) -> bool:
+        from harness.storage.locks import is_held
+
+        folders = self.commands, self.cache(COMMANDS)
+        return any(is_held(lock) for folder in folders for lock in folder.glob(COMMAND_LOCKS))
+
+    def portable(self, path: Path) -> Path:
+        """The form to store, which `root / path` undoes even if the work directory has moved."""
+        return path.relative_to(self.root) if path.is_relative_to(self.root) else path
+
+    @property
+    def commands(self) -> Path:
+        return self.root / COMMANDS
+
+    @property
+    def fits(self) -> Path:
+        """Not a cache: a job that is requeued on another node resumes from it."""
+        return self.root / "fits"
+
+    @property
+    def weights(self) -> Path:
+        return self.root / "weights"
+
+    @property
+    def database(self) -> Path:
+        return self.root / "mlflow.db"
+
+    @property
+    def downloads(self) -> Path:
+        return self.root / "data"
+
+    @property
+    def splits(self) -> Path:
+        return self.root / "splits"
+
+    @property
+    def audits(self) -> Path:
+        return self.root / "audits"
+
+    @property
+    def studies(self) -> Path:
+        return self.root / "studies"
+
+    @property
+    def scorings(self) -> Path:
+        return self.root / "scorings"
+
+    @property
+    def artifacts(self) -> Path:
+        return self.root / "artifacts"
+
+    def run_files(self, run_id: str) -> Path:
+        """Where the embedded MLflow keeps a run's artifacts."""
+        return self.artifacts / run_id / "artifacts"
+
+    def cases(self, key: str) -> Path:
+        return self.root / "cases" / f"{key}.json"
+
+    def predictions(self, run_id: str) -> Path:
+        return self.root / "predictions" / f"{run_id}.csv"
+
+
+def _format(root: Path) -> int | None:
+    """None if the folder is no work directory."""
+    text = marker.read_bytes().strip() if (marker := root / "format").is_file() else b""
+    return int(text) if text.isdigit() else None
+
+
+def _is_foreign(path: Path) -> bool:
+    """What is copied in from another work directory has a key in its name, or in a folder's."""
+    files = (one for one in path.rglob("*") if not one.is_dir())
+    keyless = (not re.search("[0-9a-f]{8}", str(one.relative_to(path))) for one in files)
+    return any(keyless) if path.is_dir() else path.exists()
+
+
+def _unusable(root: Path, error: OSError) -> UserError:
+    return UserError(f"Can't use {root} as the work directory: {error.strerror}.")
+
+
+def _make_private(folder: Path) -> None:
+    """Scratch space is often open to all, and the caches hold patients' images."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Can't use {folder.parent} for caches: {error.strerror}.") from None
+    if sys.platform != "win32" and folder.lstat().st_uid != os.getuid():
+        raise UserError(f"{folder} belongs to another user. Pass another --cache-dir.")

@@ -1,0 +1,91 @@
+"""A saved model's folder: a manifest, weights, reference outputs, and evidence for thresholds."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from harness.errors import UserError, one_line
+from harness.interfaces.ensembler import State
+from harness.interfaces.task import Array, Task
+from harness.results import Row
+
+FORMAT = 1
+REFERENCE = "reference.safetensors"
+
+
+class Member(BaseModel):
+    recipe: dict[str, Any]
+    micro_batch: int
+    epochs_run: int
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    benchmark: str
+    result: Row
+    task: Task
+    members: list[Member]
+    ensembler: dict[str, Any] | None
+    state: State
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / "manifest.json"
+        try:
+            table = json.loads(path.read_bytes())
+            if (found := table["format"]) != FORMAT:
+                raise UserError(
+                    f"{path} has format {found}, and this release reads format {FORMAT}. "
+                    "Upgrade fundus-harness."
+                )
+            return cls.model_validate(table)
+        except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
+            why = one_line(error).partition("\n")[0]
+            raise UserError(f"{folder} is not a saved model. {why}") from None
+
+    def save(self, folder: Path) -> None:
+        (folder / "manifest.json").write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+
+def weights_path(folder: Path, member: int) -> Path:
+    return folder / f"member-{member}.safetensors"
+
+
+def load_reference(folder: Path) -> dict[str, Array] | None:
+    """What the components computed when the model was saved. The first release stored none."""
+    if not (path := folder / REFERENCE).exists():
+        return None
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError, TypeError) as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+
+
+def save_reference(folder: Path, arrays: dict[str, Array]) -> None:
+    save_file(arrays, folder / REFERENCE)
+
+
+class Evidence(NamedTuple):
+    """How a model did on a part. It names no image."""
+
+    targets: Array
+    probabilities: Array
+    groups: Array
+
+    @classmethod
+    def load(cls, folder: Path, part: str) -> Self | None:
+        """None if that part was left unscored."""
+        if not (path := folder / f"{part}.safetensors").exists():
+            return None
+        try:
+            return cls(**load_file(path))
+        except (SafetensorError, TypeError) as error:
+            raise UserError(f"{path} is damaged: {error}") from None
+
+    def save(self, folder: Path, part: str) -> None:
+        arrays = {name: array.copy(order="C") for name, array in self._asdict().items()}
+        save_file(arrays, folder / f"{part}.safetensors")

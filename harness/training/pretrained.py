@@ -1,0 +1,85 @@
+"""Pretrained weights: from the work directory, else Hugging Face's cache, else the Hub."""
+
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.errors import MissingWeightsError
+from harness.interfaces.backbone import Backbone
+from harness.storage.keys import key_of
+from harness.terminal import say
+
+OWN = "own/"
+
+
+@dataclass
+class Survey:
+    may_download: bool
+    files: dict[str, Path] = field(default_factory=dict)
+    """What was found, by its name in a folder of weights."""
+    to_download: list[str] = field(default_factory=list)
+    """The repositories that were left alone, since nothing may be downloaded."""
+    missing: dict[str, str] = field(default_factory=dict)
+    """Why, for each backbone that has no weights."""
+
+
+_folder: Path | None = None
+_survey: ContextVar[Survey] = ContextVar("survey")
+
+
+def look_in(folder: Path) -> None:
+    global _folder
+    _folder = folder
+
+
+def survey(backbones: Iterable[Backbone], *, may_download: bool) -> Survey:
+    """The files that these backbones start from."""
+    token = _survey.set(found := Survey(may_download))
+    try:
+        for backbone in {repr(backbone): backbone for backbone in backbones}.values():
+            try:
+                backbone.weights_key()
+            except MissingWeightsError as error:
+                found.missing[backbone.title] = str(error)
+    finally:
+        _survey.reset(token)
+    return found
+
+
+def hub_file(repository: str, file: str = "model.safetensors") -> Path:
+    """A file from huggingface.co. Once it is on this machine, the Hub is not asked again."""
+    name = f"{repository}/{file}"
+    return _noted(name, _copy(name) or _from_hub(repository, file))
+
+
+def own_file(path: Path) -> Path:
+    """A user's checkpoint, or on another node its copy."""
+    name = f"{OWN}{key_of(str(path))}/{path.name}"
+    return _noted(name, _copy(name) or path)
+
+
+def _copy(name: str) -> Path | None:
+    return _folder / name if _folder and (_folder / name).is_file() else None
+
+
+def _noted(name: str, path: Path) -> Path:
+    if current := _survey.get(None):
+        current.files[name] = path
+    return path
+
+
+def _from_hub(repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(repository, file), str):
+        return Path(cached)
+    if (current := _survey.get(None)) and not current.may_download:
+        current.to_download.append(repository)
+        raise MissingWeightsError(f"{repository} has not been downloaded.")
+    say(f"Downloading weights from huggingface.co/{repository}")
+    try:
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:  # the Hub's and its HTTP client's errors share no base
+        why = str(error.__cause__ or error).strip().partition("\n")[0][:120]
+        raise MissingWeightsError(f"Can't get the weights {repository} ({why}).") from None

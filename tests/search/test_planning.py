@@ -1,0 +1,203 @@
+"""The search's decisions, without Ray."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import toys
+from conftest import recipe
+from harness.benchmark.clock import Clock
+from harness.config.benchmark import load_benchmark
+from harness.config.options import Options
+from harness.errors import MissingWeightsError
+from harness.execution.cluster import guard
+from harness.execution.jobs import Job, Update
+from harness.execution.pool import share_out
+from harness.search import plan, selection
+from harness.search.gather import find_candidates
+from harness.search.history import Trial, TrialHistory
+from harness.training import sizing
+from harness_plugins.backbones import Timm
+from playing import candidates, play
+
+
+@pytest.mark.parametrize(
+    "nodes, workers, gigabytes, expected",
+    [
+        ([(2, 0)], None, 24, (2, {"CPU": 1}, 1, 2)),
+        ([(64, 0)], None, 256, (16, {"CPU": 4}, 8, 8)),
+        ([(64, 0)], None, 8, (4, {"CPU": 16}, 1, 64)),
+        ([(8, 0)], 1, 24, (1, {"CPU": 8}, 1, 8)),
+        ([(2, 0)], 3, 24, (3, {"CPU": 0.6666}, 1, 2)),
+        ([(16, 2)], None, 24, (2, {"CPU": 8, "GPU": 1}, 2, 8)),
+        ([(16, 2)], 5, 24, (5, {"CPU": 3, "GPU": 0.3333}, 5, 3)),
+        ([(64, 0), (32, 4), (6, 2)], None, None, (6, {"CPU": 3, "GPU": 1}, 6, 3)),
+        ([(0, 0), (48, 0), (16, 0)], None, None, (32, {"CPU": 2}, 32, 2)),
+    ],
+)
+def test_cpus_and_gpus_are_shared_out(nodes, workers, gigabytes, expected):
+    nodes = [{"CPU": cpus, "GPU": gpus} for cpus, gpus in nodes]
+    pool = share_out(nodes, workers, gigabytes)
+    assert (pool.workers, pool.resources, pool.fine_tunings, pool.fine_tuning_threads) == expected
+    assert pool.places(nodes) >= pool.workers
+
+
+def test_the_guard_fails_loudly_if_ray_has_changed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray._private.node", type("Module", (), {"Node": object}))
+    with pytest.raises(RuntimeError, match="metadata"):
+        guard()
+
+
+@pytest.mark.parametrize(
+    "budget, backbones", [(1000, [0, 1]), (210, [0]), (130, [0, 1]), (100, [0]), (20, None)]
+)
+def test_the_plan_shrinks_to_the_budget(trainer, monkeypatch, budget, backbones):
+    monkeypatch.setattr(plan, "inference_cost", lambda *_: 0.2)
+    if backbones is None:
+        with pytest.raises(plan.ShortBudgetError) as raised:
+            plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
+        advised = float(re.findall(r"of 60 s .* --budget (\d+)s", raised.value.advice(3))[0])
+        assert plan.make_plan(trainer, candidates(trainer), 0, advised / 3, Clock()).backbones
+    else:
+        made = plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
+        assert made.backbones == backbones
+
+
+def test_a_short_budget_gets_smaller_images_that_suit_the_patches(trainer, monkeypatch):
+    dinov2 = {"name": "timm", "model": "vit_small_patch14_dinov2", "pretrained": False}
+    options = Options(settings={"backbone": dinov2})
+    found = find_candidates(load_benchmark("demo"), options, "quick", trainer.corpus.task, False)
+    measure = plan.inference_cost
+    monkeypatch.setattr(
+        plan, "inference_cost", lambda b, s: s**2 / 1e5 if s > 200 else measure(b, s)
+    )
+    shrunk = plan.make_plan(trainer, found, 0, 100, Clock()).apply(found)
+    assert shrunk.base.image_size == 154
+    assert "ievit" not in [head.title for head in shrunk.heads]
+
+
+def test_the_stages_come_in_order_and_leave_time_to_score_the_test_part(trainer, tmp_path):
+    history = TrialHistory(tmp_path / "journal", 0)
+    elapsed = play(trainer, history, budget=900)
+    assert list(dict.fromkeys(t.job.stage for t in history.trials)) == [
+        "heads",
+        "fine-tuning",
+        "ensemble",
+        "last fit",
+    ]
+    assert 840 < elapsed < 900 - 500 * 0.02 * 3
+    chosen = selection.winner(history)
+    last_fits = [history.maker(fit).job.recipe for fit in selection.final_members(history, chosen)]
+    assert [r.start_from for r in last_fits] == [
+        history.maker(f).job.recipe for f in chosen.members
+    ]
+    assert all(recipe.with_validation for recipe in last_fits)
+
+
+def test_a_larger_limit_continues_the_search(trainer, tmp_path):
+    play(trainer, first := TrialHistory(tmp_path / "journal", 0), None, trials=5)
+    play(trainer, second := TrialHistory(tmp_path / "journal", 0), None, trials=9)
+    assert second.trials[: len(first.trials)] == first.trials
+    assert (len(first.counted("heads")), len(second.counted("heads"))) == (5, 9)
+
+
+def test_no_trial_varies_what_the_user_set(trainer, tmp_path):
+    settings = {"head.layers": 3, "batch_size": 24, "sampler": "lp-ros"}
+    play(
+        trainer,
+        history := TrialHistory(tmp_path / "journal", 0),
+        None,
+        trials=19,
+        settings=settings,
+    )
+    recipes = [trial.job.recipe for trial in history.counted("heads")]
+    assert {(r.head.layers, r.batch_size, r.sampler.name) for r in recipes} == {(3, 24, "lp-ros")}
+    assert len({r.head.name for r in recipes}) == 9
+
+
+def test_a_search_goes_on_without_a_backbone_that_it_cannot_get(trainer, monkeypatch, capsys):
+    def weights_key(self):
+        if self.model == "test_vit":
+            raise MissingWeightsError("No weights.")
+
+    monkeypatch.setattr(Timm, "weights_key", weights_key)
+    assert [b.model for b in candidates(trainer).with_weights().backbones] == ["test_resnet"]
+    assert "without test_vit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "seconds, pinned, expected",
+    [
+        (199_000, {}, (64, 12, 1, 1)),
+        (99_000, {}, (48, 12, 1, 1)),
+        (4750, {}, (32, 5, 0.9, 1)),
+        (1000, {}, (32, 2, 0.94, 0.5)),
+        (4750, {"epoch_share": 1}, (32, 4, 1, 1)),
+        (4750, {"epoch_share": 0.5}, (32, 9, 0.5, 1)),
+        (4750, {"epochs": 4}, (32, 4, 1, 1)),
+        (4750, {"epochs": 8}, (32, 8, 1, 0.5)),
+    ],
+)
+def test_a_fine_tuning_fills_its_time(trainer, monkeypatch, seconds, pinned, expected):
+    class Cost:
+        size_step = 8
+
+        def __init__(self, _, recipe):
+            self.each = sizing.scaled(1000 * recipe.unfreeze, recipe.image_size, 32)
+
+        def training(self, epochs):
+            return epochs * self.each
+
+        def predicting(self, images):
+            return 0
+
+    monkeypatch.setattr(sizing, "TrainingCost", Cost)
+    every = ["epochs", "epoch_share", "unfreeze", "image_size"]
+    free = candidates(trainer, settings=pinned).adjustable(every)
+    cut = sizing.affordable(trainer, recipe(**{"epochs": 12} | pinned), seconds, free)
+    assert (cut.image_size, cut.epochs, cut.epoch_share, cut.unfreeze) == expected
+
+
+def test_only_a_clear_lead_displaces_the_favourite():
+    def trial(number, lead, noise):
+        scores = np.random.default_rng(number).normal(0.8 + lead, noise, 64).tolist()
+        job, last = Job(stage="heads", seed=0), Update(score=0.8 + lead, resampled=scores)
+        return Trial(number=number, study="", number_in_study=number, job=job, last=last)
+
+    leads = np.random.default_rng(0).normal(-0.01, 0.03, 100)
+    field = [trial(0, 0, 0), *(trial(n, lead, 0.03) for n, lead in enumerate(leads, 1))]
+    assert leads.max() > 0.04 and selection.champion(field).number == 0
+    assert selection.champion([*field, trial(101, 0.02, 0.002)]).number == 101
+
+
+def test_a_search_gives_up_on_failures_and_can_be_tried_again(trainer, tmp_path):
+    play(trainer, first := TrialHistory(tmp_path / "journal", 0), None, trials=19, state="failed")
+    assert len(first.trials) == 12
+    play(trainer, second := TrialHistory(tmp_path / "journal", 0), None, trials=19)
+    assert len(second.found("heads")) == 19
+    assert second.counted("heads")[0].job == first.trials[0].job
+
+
+def test_parameters_given_with_a_head_are_pinned_and_heads_that_refuse_them_are_left_out(trainer):
+    [head] = candidates(trainer, settings={"head": {"name": "ctran", "width": 96}}).heads
+    assert (head.component.width, list(head.space)) == (96, ["layers"])
+    names = [head.title for head in candidates(trainer, settings={"head.layers": 1}).heads]
+    assert "iecte" in names and "ieect" not in names
+
+
+def test_a_pinned_unfreeze_is_never_lowered(trainer, tmp_path):
+    play(trainer, history := TrialHistory(tmp_path / "journal", 0), 900, settings={"unfreeze": 0.5})
+    [tuning] = history.counted("fine-tuning")
+    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs", "epoch_share"])
+    assert all(trial.job.recipe.frozen for trial in history.counted("heads"))
+
+
+def test_a_samplers_blends_are_stored_before_any_trial(trainer):
+    options = {"sampler": "toy-blender", "backbone": "toy-patches"}
+    found = candidates(trainer, settings=options).with_weights()
+    plan.store_features(trainer, found, seed=3)
+    toys.IMAGES_SEEN.clear()
+    trainer.fit(found.base, 3)
+    assert toys.IMAGES_SEEN == []
