@@ -63,6 +63,7 @@ class BenchOptions(RecipeOptions, total=False):
     validation_only: bool
     skip_missing_images: bool
     patient_data: bool
+    strategy: str | None
     budget: str | None
     trials: int | None
     workers: int | None
@@ -76,15 +77,16 @@ def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOpti
     if search or chosen.vary:
         from harness.search.run import run_searches as run
     else:
-        for name in ("budget", "trials"):
+        for name in ("strategy", "budget", "trials"):
             if getattr(chosen, name) is not None:
                 raise UserError(f"--{name} goes with --search.")
         from harness.benchmark.table import run_table as run
     from harness.benchmark.setup import open_workspace
     from harness.tracking.stranded import attended
+    from harness.training.pretrained import looking_in
 
     workspace = open_workspace(loaded, chosen)
-    with attended(workspace), needing_room(workspace.root):
+    with attended(workspace), needing_room(workspace.root), looking_in(workspace.weights):
         rows = run(loaded, chosen, clock)
     return Report(benchmark=loaded.name, protocol=chosen.protocol, rows=rows)
 
@@ -97,12 +99,14 @@ def download(benchmark: Where, **options: Unpack[RecipeOptions]) -> "Downloads":
     from harness.search.gather import find_backbones
 
     chosen, loaded = _options(options), load_benchmark(benchmark)
-    fidelities = {choose_fidelity(loaded, chosen, on_gpu) for on_gpu in (False, True)}
+    fidelities = {choose_fidelity(loaded, chosen.fidelity, on_gpu) for on_gpu in (False, True)}
     entries = [entry for at in sorted(fidelities) for entry in resolve_entries(loaded, chosen, at)]
     backbones = [backbone for entry in entries for backbone in entry.backbones]
     if not chosen.only:
         searching = chosen.model_copy(update={"substitutes": {}})
-        backbones += find_backbones(loaded, searching, search_fidelity(loaded, chosen), None)
+        backbones += find_backbones(
+            loaded, searching, search_fidelity(loaded, chosen.fidelity), None
+        )
     return download(loaded, chosen, backbones)
 
 

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from harness.interfaces.component import Component
+from harness.interfaces.component import Component, summary
 from harness.registry import KINDS, registry
 
 
@@ -37,7 +37,7 @@ def _listed(cls: type[Component]) -> Listed:
     return Listed(
         kind=cls.kind,
         name=cls.name,
-        summary=(cls.__doc__ or "").strip().partition("\n")[0],
+        summary=summary(cls),
         citation=cls.citation,
         module=cls.__module__,
         tasks=list(cls.tasks),

@@ -28,6 +28,7 @@ KINDS = (
     "loss",
     "ensembler",
     "metric",
+    "strategy",
 )
 
 

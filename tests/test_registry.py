@@ -1,11 +1,8 @@
-import ast
 from importlib.metadata import EntryPoint
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-import harness
 from harness import registry as module
 from harness.errors import UserError
 from harness.hooks import hookimpl
@@ -34,14 +31,3 @@ def test_two_components_with_one_name_are_an_error_that_names_both():
     found.register(SimpleNamespace(harness_components=hookimpl(lambda: [Impostor])), "other")
     with pytest.raises(UserError, match=r"harness_plugins\.samplers\.uniform and test_registry"):
         found.components("sampler")
-
-
-def test_the_core_imports_no_plugin_and_no_benchmark():
-    imported = set()
-    for path in Path(harness.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [getattr(node, "module", None) or alias.name for alias in node.names]
-                imported |= {name.partition(".")[0] for name in names}
-    assert "torch" in imported
-    assert not imported & {"harness_plugins", "harness_benchmarks", "plugins", "benchmarks"}

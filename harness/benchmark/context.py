@@ -18,7 +18,7 @@ from harness.data.prepare import Data, fold_of
 from harness.errors import UserError
 from harness.evaluation.evaluation_set import EvaluationSet, Source
 from harness.interfaces.component import Fidelity
-from harness.results import Row
+from harness.results import Protocol, Row
 from harness.storage.workspace import Workspace
 from harness.terminal import say
 from harness.tracking.store import Tracker
@@ -29,13 +29,13 @@ PUBLISHED_SHARES = (0.1, 0.2)
 LIBRARIES = ("fundus-harness", "torch", "timm", "albumentations", "optuna", "ray", "mlflow")
 
 
-def choose_fidelity(benchmark: Benchmark, options: Options, on_gpu: bool) -> Fidelity:
-    return options.fidelity or benchmark.fidelity or ("paper" if on_gpu else "quick")
+def choose_fidelity(benchmark: Benchmark, asked: Fidelity | None, on_gpu: bool) -> Fidelity:
+    return asked or benchmark.fidelity or ("paper" if on_gpu else "quick")
 
 
-def search_fidelity(benchmark: Benchmark, options: Options) -> Fidelity:
+def search_fidelity(benchmark: Benchmark, asked: Fidelity | None) -> Fidelity:
     """Heads always start small, on stored features."""
-    return "smoke" if choose_fidelity(benchmark, options, False) == "smoke" else "quick"
+    return "smoke" if choose_fidelity(benchmark, asked, False) == "smoke" else "quick"
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class BenchmarkContext:
         found = audit(data)
         require_usable(data, found, options.skip_missing_images or benchmark.skip_missing_images)
         notes = ["synthetic images"] * data.dataset.synthetic + found.notes()
-        corpus = _corpus(data, benchmark, options)
+        corpus = _corpus(data, benchmark, options.protocol)
         trainer = Trainer(corpus, load_scorer(benchmark, data.task), workspace)
         if options.protocol == "held-out":
             counts = (f"{len(data.rows(part))} {part}" for part in found.counts)
@@ -100,7 +100,9 @@ class BenchmarkContext:
         for number in range(1, count + 1):
             data = fold_of(self.data, number, count, self.benchmark.split)
             require_usable(data, self.cases.audit, skip_missing=True)
-            trainer = replace(self.trainer, corpus=_corpus(data, self.benchmark, self.options))
+            trainer = replace(
+                self.trainer, corpus=_corpus(data, self.benchmark, self.options.protocol)
+            )
             cases = EvaluationSet.of(data, self.cases.audit, trainer.scorer, self.cases.source)
             cases.saved(trainer.workspace)
             fold = number, count
@@ -137,7 +139,7 @@ class BenchmarkContext:
         )
 
 
-def _corpus(data: Data, benchmark: Benchmark, options: Options) -> Corpus:
+def _corpus(data: Data, benchmark: Benchmark, protocol: Protocol) -> Corpus:
     test = data.rows("test")
     corpus = Corpus(
         data.task,
@@ -149,7 +151,7 @@ def _corpus(data: Data, benchmark: Benchmark, options: Options) -> Corpus:
         data.rows("validation"),
         test,
     )
-    if options.protocol == "held-out":
+    if protocol == "held-out":
         hidden = data.targets.copy()
         hidden[test] = np.nan
         return replace(corpus, targets=hidden)

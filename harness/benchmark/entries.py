@@ -1,7 +1,6 @@
-"""One row of a table: planning it, and training and publishing it in this process."""
+"""One row of a table: planning it, and publishing it once its members are trained."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from harness.benchmark.clock import Clock
@@ -72,11 +71,11 @@ class RecipeRun:
         row.run_id = run.id
         return run
 
-    def finish(self, run: Run) -> None:
-        """Train what isn't stored, and publish. A fault of its own fails this row alone."""
+    def finish(self, run: Run, seconds: float) -> None:
+        """Publish members that took `seconds` to train. A fault of its own fails this row alone."""
         try:
             with recording(run), needing_room(self.session.trainer.workspace.root):
-                self._train_and_publish(run)
+                self._publish(run, seconds)
         except FatalError:
             raise
         except Exception as error:
@@ -88,14 +87,11 @@ class RecipeRun:
         self.row.status, self.row.error, self.done = "failed", error, True
         say(f"  {self.row.label} failed. {error}")
 
-    def _train_and_publish(self, run: Run) -> None:
-        trainer, entry, clock = self.session.trainer, self.entry, Clock()
-        fits = []
-        for number, recipe in enumerate(entry.recipes):
-            report = partial(self.on_epoch, run, number, Clock())
-            fits.append(trainer.fit(recipe, self.row.seed, report))
+    def _publish(self, run: Run, seconds: float) -> None:
+        trainer, entry = self.session.trainer, self.entry
+        fits = [trainer.fit(recipe, self.row.seed) for recipe in entry.recipes]
         # Stored members cost what they cost when they were trained.
-        self.row.seconds = max(clock.elapsed, sum(fit.seconds for fit in fits))
+        self.row.seconds = max(seconds, sum(fit.seconds for fit in fits))
         model = Model.of(trainer, fits, entry.ensembler)
         self.row = row = publish(self.session, run, self.row, model, self.parts)
         self.done, score = True, row.validation[row.score]

@@ -33,14 +33,14 @@ class Downloads(BaseModel):
 
 def download(benchmark: Benchmark, options: Options, backbones: Iterable[Backbone]) -> Downloads:
     workspace = open_workspace(benchmark, options)
-    pretrained.look_in(workspace.weights)
     dataset, folder = locate(benchmark, options, workspace)
     missing = {}
     try:
         fetch(dataset, folder)
     except UserError as error:
         missing[f"the {dataset.title} data"] = str(error)
-    found = pretrained.survey(backbones, may_download=True)
+    with pretrained.looking_in(workspace.weights):
+        found = pretrained.survey(backbones, may_download=True)
     from_hub = {name: p for name, p in found.files.items() if not name.startswith(pretrained.OWN)}
     for name, path in from_hub.items():
         if not (workspace.weights / name).exists():
@@ -57,7 +57,6 @@ def download(benchmark: Benchmark, options: Options, backbones: Iterable[Backbon
 def require_inputs(benchmark: Benchmark, options: Options, backbones: Iterable[Backbone]) -> None:
     """If something must be downloaded and there is no network, list all that is missing."""
     workspace = Workspace.find(options.workdir)
-    pretrained.look_in(workspace.weights)
     dataset, folder = locate(benchmark, options, workspace)
     repositories = pretrained.survey(backbones, may_download=False).to_download
     missing = [f"the weights {name}" for name in dict.fromkeys(repositories)]

@@ -1,7 +1,8 @@
 """Running a benchmark's fixed recipes: one after another, or spread over workers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from harness.benchmark.clock import Clock
 from harness.benchmark.context import BenchmarkContext, choose_fidelity
@@ -12,7 +13,9 @@ from harness.config.benchmark import Benchmark
 from harness.config.options import Options
 from harness.config.resolve import Entry, resolve_entries
 from harness.errors import UserError
-from harness.execution.executor import RayExecutor
+from harness.execution.executor import RayExecutor, stall_limit
+from harness.execution.jobs import Queue
+from harness.execution.perform import run_in_process
 from harness.registry import check_task
 from harness.results import Row
 from harness.storage.keys import key_of
@@ -25,9 +28,10 @@ SECONDS_TO_LOG = 3
 
 
 def run_table(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]:
-    with RayExecutor(options) as executor:
+    limit = stall_limit(options.stall_limit, None)
+    with RayExecutor(options.ray_address, options.workers, limit) as executor:
         on_gpu = bool(executor.pool.gpu) if options.ray_address else hardware.on_cuda()
-        fidelity = choose_fidelity(benchmark, options, on_gpu)
+        fidelity = choose_fidelity(benchmark, options.fidelity, on_gpu)
         entries = resolve_entries(benchmark, options, fidelity)
         require_inputs(benchmark, options, [b for entry in entries for b in entry.backbones])
         sessions = BenchmarkContext.open(benchmark, options, clock).folds()
@@ -37,21 +41,34 @@ def run_table(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]
         table = [
             RecipeRun.plan(s, e, fidelity, n) for e in entries for s in sessions for n in seeds
         ]
-        # Of rows that are one model, the first is run, and the others then find its result.
-        models = {work.model: work for work in reversed(table) if not work.done}
-        if waiting := [work for work in table if work is models.get(work.model)]:
+        if waiting := _to_run(table):
             news = f"To run: {len(waiting)} of {len(table)}, at {fidelity}, on"
+            trainers = [session.trainer for session in sessions]
             if options.ray_address or (options.workers or hardware.gpus()) > 1:
                 used = (c for work in waiting for r in work.entry.recipes for c in r.components())
-                executor.equip([session.trainer for session in sessions], used)
+                executor.prepare(trainers, used, options.cache_dir)
                 say(f"{news} {executor.pool}.")
-                with RecipeQueue(waiting, executor.pool.threads) as queue:
-                    executor.run(queue)
+                _finish(table, executor.run, executor.pool.threads)
             else:
                 say(f"{news} {hardware.describe()}.")
                 say(f"Estimated time: {duration(_estimate(waiting))}.")
-    _run_here([work for work in table if not work.done])
+                _finish(table, partial(run_in_process, trainers=trainers), hardware.threads())
     return [work.row for work in table]
+
+
+def _to_run(table: Sequence[RecipeRun]) -> list[RecipeRun]:
+    """Of rows that are one model, the first is run, and the others then find its result."""
+    models = {work.model: work for work in reversed(table) if not work.done}
+    return [work for work in table if work is models.get(work.model)]
+
+
+def _finish(table: Sequence[RecipeRun], run: Callable[[Queue], None], threads: int) -> None:
+    while waiting := _to_run(table):
+        with RecipeQueue(waiting, threads) as queue:
+            run(queue)
+        for work in (work for work in table if not work.done):
+            with locked(work.lock, f"Waiting for another command that runs {work.row.label}."):
+                work.look_up()
 
 
 def _check(session: BenchmarkContext, entry: Entry) -> None:
@@ -75,11 +92,3 @@ def _estimate(waiting: Sequence[RecipeRun]) -> float:
             with suppress(Exception):  # it will fail again when it runs, and be logged then
                 seconds += recipe_cost(work.session.trainer, recipe, work.row.seed, counted)
     return seconds
-
-
-def _run_here(waiting: Sequence[RecipeRun]) -> None:
-    for number, work in enumerate(waiting, 1):
-        say(f"[{number}/{len(waiting)}] {work.row.label}")
-        with locked(work.lock, "  Waiting for another command that is running it."):
-            if not work.look_up():
-                work.finish(work.open())

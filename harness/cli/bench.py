@@ -52,6 +52,9 @@ def bench(
         bool, Option("--skip-missing-images", help="Go on however many rows have no image.")
     ] = False,
     search: Annotated[bool, Option("--search", help="Search for the best model.")] = False,
+    strategy: Annotated[
+        str | None, Option(metavar="NAME", help="The search's strategy. `staged` by default.")
+    ] = None,
     budget: Annotated[
         str | None, Option(metavar="TIME", help="The whole command's wall time. 30m by default.")
     ] = None,
@@ -90,6 +93,7 @@ def bench(
         patient_data=patient_data,
         validation_only=validation_only,
         skip_missing_images=skip_missing_images,
+        strategy=strategy,
         budget=budget,
         trials=trials,
         workers=workers,

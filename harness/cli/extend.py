@@ -18,7 +18,7 @@ def plugins(files: Plugins = None, as_json: Json = False) -> None:
 
 
 def new(
-    kind: Annotated[str, Argument(help="dataset, sampler, backbone, head or ensembler.")],
+    kind: Annotated[str, Argument(help="dataset, sampler, backbone, head, ensembler or strategy.")],
     name: Annotated[str, Argument(help="Such as my-head.")],
     force: Force = False,
     as_json: Json = False,

@@ -40,6 +40,7 @@ class SearchSection(Section):
     """The candidates. An empty list stands for the installed components that suit the task."""
 
     budget: str = DEFAULTS["search"]["budget"]
+    strategy: Spec = DEFAULTS["search"]["strategy"]
     backbones: list[Spec] = []
     heads: list[Spec] = []
     samplers: list[Spec] = []

@@ -48,6 +48,7 @@ class Options(BaseModel):
     patient_data: bool = False
     """Whether ids and images may go to a team's MLflow server."""
 
+    strategy: Word | None = None
     budget: str | None = None
     trials: int | None = Field(None, ge=1, le=1_000_000)
     workers: int | None = Field(None, ge=1, le=1024)

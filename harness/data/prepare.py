@@ -244,6 +244,7 @@ def _require_untouched(data: Data, official: Array, saved_test: Array) -> None:
     if leaving := data.ids[saved_test & ~tested].tolist():
         raise UserError(
             f"The data now names a test part of its own, without {len(leaving)} images of the "
-            f"saved one: {first_few(leaving)}. To start a new split, name it: pass --split NAME, or "
+            f"saved one: {first_few(leaving)}. "
+            "To start a new split, name it: pass --split NAME, or "
             'put name = "NAME" under [split] in the benchmark file.'
         )

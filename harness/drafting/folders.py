@@ -31,7 +31,8 @@ def draft_folders(folder: Path, images: Sequence[Path], options: Options) -> Dra
     doubtful = len(paths) < 3 * len(classes) and len(classes) > 10  # a folder for each patient
     if not options.folders and (doubtful or all(says(c, NO_CLASSES) for c in classes)):
         raise UserError(
-            f"The folders {first_few(classes)} don't look like classes. If they are, pass --folders."
+            f"The folders {first_few(classes)} don't look like classes. "
+            "If they are, pass --folders."
             " If not, put the labels in a table, and pass --table FILE."
         )
     draft = Draft({"name": "folders"})

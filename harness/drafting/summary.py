@@ -55,7 +55,8 @@ def cautions(draft: Draft, listing: Listing) -> list[str]:
         )
     if missing := [example.id for example in examples if example.path is None]:
         notes.append(
-            f"{len(missing)} of {len(examples)} rows have no image: {first_few(missing)}. To leave them"
+            f"{len(missing)} of {len(examples)} rows have no image: {first_few(missing)}. "
+            "To leave them"
             " out on purpose, pass --skip-missing-images to `harness bench`."
         )
     if unlisted := [path.name for path in listing.unlisted]:

@@ -1,4 +1,4 @@
-"""Running jobs on Ray: on this machine's cores and GPUs, or on a cluster's nodes.
+"""Running jobs: in this process, or through Ray on this machine or a cluster's nodes.
 
-`pool`, `jobs` and `cluster` can be imported without Ray. The others are for once it has started.
+Only `dispatch`, `worker`, `nodes` and `artifacts` import Ray at once. They are for after its start.
 """

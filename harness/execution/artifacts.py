@@ -24,6 +24,8 @@ CHUNK = 2**24
 
 
 class ArtifactServer:
+    """A Ray actor beside the command, which gives other nodes images, features and weights."""
+
     def __init__(self, context: WorkerContext) -> None:
         self._context, self._files = context, LocalFiles(context.workspace.fits)
         self._images: dict[str, ImageStore] = {}
@@ -31,7 +33,7 @@ class ArtifactServer:
 
     @cached_property
     def _paths(self) -> dict[str, Path]:
-        self._context.install(None)
+        self._context.load_plugins(None)
         corpora = [trainer.corpus for trainer in pickle.loads(self._context.trainers)]
         return {d: path for c in corpora for d, path in zip(c.digests, c.paths, strict=True)}
 
@@ -55,7 +57,7 @@ class ArtifactServer:
         return self._files.size(name)
 
     def read(self, name: str) -> list[Any]:
-        """References to the chunks of a file of the kit, or of a stored one, if it exists."""
+        """References to the chunks of a file of the context, or of a stored one, if it exists."""
         try:
             return _chunks(self._context.files.get(name) or self._files.folder / name)
         except FileNotFoundError:
@@ -70,7 +72,7 @@ class ArtifactServer:
 
 
 class RemoteOrigin:
-    """The depot, as the stores of another node use it."""
+    """The `ArtifactServer`, as the stores of another node use it."""
 
     def __init__(self, server: Any, scratch: Path) -> None:
         self._server, self._scratch = server, scratch

@@ -3,6 +3,7 @@
 import pickle
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -20,7 +21,10 @@ from harness.training.trainer import Trainer, training_code
 
 @dataclass(frozen=True)
 class WorkerContext:
-    """It holds no component as an object, so that a node without the plugin can still say so."""
+    """All that a worker needs besides its jobs.
+
+    It holds no component as an object, so that a node without the plugin can still say so.
+    """
 
     workspace: Workspace
     trainers: bytes
@@ -62,11 +66,14 @@ class WorkerContext:
             stall_limit,
         )
 
-    def install(self, copy: Path | None) -> None:
-        """Make this process use the files, or their copy in that folder."""
+    def load_plugins(self, copy: Path | None) -> None:
+        """Run the plugin files in this process, or their copies in that folder."""
         for name in self.plugins:
             registry().load_file(copy / name if copy else self.files[name])
-        pretrained.look_in(copy / "weights" if copy else self.workspace.weights)
+
+    def using_weights(self, copy: Path | None) -> AbstractContextManager[None]:
+        """In this block, pretrained weights come from the work directory or from that folder."""
+        return pretrained.looking_in(copy / "weights" if copy else self.workspace.weights)
 
     def differences(self) -> list[str]:
         """What this process lacks, or has in another version."""

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from io import StringIO
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from harness.errors import FatalError
 from harness.execution.cluster import living_nodes
 from harness.execution.context import WorkerContext
-from harness.execution.jobs import LAST_RUNG, Job, Update
+from harness.execution.jobs import Queue, Update, record_end
 from harness.execution.pool import Pool
 from harness.execution.worker import Worker
 
@@ -24,23 +24,20 @@ LIVES = 2
 DEATH = "Its worker died twice: it ran out of memory, crashed or hung in native code."
 
 
-class Queue(Protocol):
-    """Each job has a number."""
-
-    def take(self) -> tuple[int, Job] | None:
-        """None means wait for the running jobs. If there is none, all is done."""
-
-    def put_back(self, number: int) -> None:
-        """The job lost its worker, and is to be taken again."""
-
-    def record(self, number: int, update: Update) -> None: ...
+def _update_in(result: dict[str, Any]) -> Update:
+    return Update.model_validate_json(result["update"])
 
 
-class Scheduler(ASHAScheduler):
-    """ASHA, for the jobs that report rungs."""
+class _Scheduler(FIFOScheduler):
+    """Stops the jobs that the queue prunes."""
 
-    def __init__(self) -> None:
-        super().__init__("rung", "score", "max", LAST_RUNG, reduction_factor=2)
+    def __init__(self, dispatcher: "_Dispatcher") -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.dispatcher = dispatcher
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        number, update = self.dispatcher.running[trial.trial_id], _update_in(result)
+        return self.STOP if self.dispatcher.queue.prunes(number, update) else self.CONTINUE
 
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """A free worker gets the newest job.
@@ -54,7 +51,7 @@ class Scheduler(ASHAScheduler):
 
 class _Dispatcher(Searcher):
     def __init__(self, queue: Queue, pool: Pool, joined: bool) -> None:
-        super().__init__(metric="score", mode="max")
+        super().__init__()
         self.queue, self.pool, self.joined = queue, pool, joined
         self.running: dict[str, int] = {}
         self.deaths: Counter[int] = Counter()
@@ -80,7 +77,7 @@ class _Dispatcher(Searcher):
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         with self._keeping_errors():
-            self.queue.record(self.running[trial_id], Update.model_validate_json(result["update"]))
+            self.queue.record(self.running[trial_id], _update_in(result))
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -90,13 +87,8 @@ class _Dispatcher(Searcher):
         with self._keeping_errors():
             if error or not result:
                 self._died(number)
-                return
-            update = Update.model_validate_json(result["update"])
-            if update.state == "stopped":
-                raise FatalError(update.error)
-            if update.state == "running":
-                update.state = "pruned"
-            self.queue.record(number, update)
+            else:
+                record_end(self.queue, number, _update_in(result))
 
     def save(self, checkpoint_path: str) -> None:
         """The queue keeps its own state."""
@@ -151,15 +143,10 @@ class _PrivateStaging(tune.Callback):
 
 
 def dispatch(
-    queue: Queue,
-    pool: Pool,
-    context: WorkerContext,
-    home: Any,
-    scheduler: Scheduler | None = None,
-    seconds: float | None = None,
+    queue: Queue, pool: Pool, context: WorkerContext, server: Any, seconds: float | None
 ) -> None:
     """Run the queue's jobs. Those still running after `seconds` fail."""
-    dispatcher = _Dispatcher(queue, pool, joined=home is not None)
+    dispatcher = _Dispatcher(queue, pool, joined=server is not None)
     (scratch := context.workspace.cache("ray")).mkdir(parents=True, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(dir=scratch) as storage,
@@ -167,10 +154,10 @@ def dispatch(
         redirect_stdout(StringIO()),
     ):
         tune.run(
-            tune.with_parameters(Worker, context=context, home=home, gpu=pool.gpu),
+            tune.with_parameters(Worker, context=context, server=server, gpu=pool.gpu),
             name=Path(storage).name,
             search_alg=dispatcher,
-            scheduler=scheduler or Scheduler(),
+            scheduler=_Scheduler(dispatcher),
             callbacks=[_StopOnError(dispatcher), staging],
             num_samples=-1,
             time_budget_s=seconds,

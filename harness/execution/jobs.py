@@ -1,135 +1,136 @@
-"""What passes between a command and its workers, and what a worker does with it."""
+"""What passes between a command and whatever runs its jobs."""
 
 import math
-import time
-from collections.abc import Generator, Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, TypeAdapter
 
 from harness.config.recipe import Recipe
-from harness.errors import UserError
-from harness.interfaces.ensembler import Ensembler
-from harness.registry import build
-from harness.training import hardware
+from harness.errors import FatalError
 from harness.training.fits import Curves
-from harness.training.model import Model
-from harness.training.sizing import affordable
-from harness.training.trainer import Trainer
 
-Stage = Literal["heads", "fine-tuning", "ensemble", "last fit", "recipe"]
-"""A search's stages, and a table's one."""
-RUNGS = (1, 2)
-LAST_RUNG = 4
-"""ASHA compares head trials after one and after two quarters of their epochs."""
-RESAMPLES = 64
+Stage = Literal["heads", "fine-tuning", "ensemble", "last fit"]
+"""A trial's kind, as its `harness.stage` tag has it."""
 
 
-class Job(BaseModel):
-    stage: Stage
+class BaseJob(BaseModel):
+    """What every job has."""
+
     seed: int
-    recipe: Recipe | None = None
-    members: list[str] = []
-    """For an ensemble: the ids of stored fits. For a last fit: the one that it goes on from."""
-    ensembler: dict[str, Any] | None = None
     fold: int = 0
-    parts: list[str] = []
-    """For a table's recipe: those to predict."""
     threads: int = 1
+
+
+class TimedJob(BaseJob):
+    """A job that trains a recipe, within a time if the search has a budget."""
+
+    recipe: Recipe
     seconds: float | None = None
-    """The trial is cut short after this long."""
+    """The training is cut short after this long."""
     planned_seconds: float | None = None
     adjustable: list[str] = []
     """Which of epochs, epoch_share, unfreeze and image_size may change to fit `planned_seconds`."""
+
+
+class TrainJob(TimedJob):
+    """Train a recipe, and score it on the validation part."""
+
+    kind: Literal["train"] = "train"
     prunable: bool = False
+    """Whether it stops early if it trails the earlier trials at one of its `rungs`."""
+
+    @property
+    def stage(self) -> Stage:
+        return "heads" if self.recipe.frozen else "fine-tuning"
+
+    @property
+    def rungs(self) -> dict[int, int]:
+        """The epochs that end its first and its second quarter, each with that quarter's number."""
+        epochs = self.recipe.epochs
+        ends = {math.ceil(epochs * quarter / 4): quarter for quarter in (2, 1)}
+        return {epoch: quarter for epoch, quarter in ends.items() if epoch < epochs}
+
+
+class RefitJob(TimedJob):
+    """Train a model on, with the validation part too. It gets no score."""
+
+    kind: Literal["refit"] = "refit"
+    original: str
+    """The id of the trained model that it goes on from, and replaces in the winner."""
+
+    @property
+    def stage(self) -> Stage:
+        return "last fit"
+
+
+class EnsembleJob(BaseJob):
+    """Join trained models, and score them on the validation part."""
+
+    kind: Literal["ensemble"] = "ensemble"
+    members: list[str]
+    """The ids of the trained models."""
+    ensembler: dict[str, Any]
+    """An ensembler's `spec()`."""
+
+    @property
+    def stage(self) -> Stage:
+        return "ensemble"
+
+
+class TableJob(BaseJob):
+    """Train a recipe of a benchmark's table in full, and predict some parts with it."""
+
+    kind: Literal["table"] = "table"
+    recipe: Recipe
+    parts: list[str]
+
+
+TrialJob = Annotated[TrainJob | RefitJob | EnsembleJob, Field(discriminator="kind")]
+Job = Annotated[TrainJob | RefitJob | EnsembleJob | TableJob, Field(discriminator="kind")]
+read_job = TypeAdapter[Job](Job).validate_json
 
 
 class Update(BaseModel):
-    """A trial's state so far."""
+    """A job's state so far."""
 
     recipe: Recipe | None = None
+    """As it was adjusted to the job's time."""
     curves: Curves = []
     score: float | None = None
     resampled: list[float] = []
     """The score on resamples of the validation part, which are the same for every trial."""
     computing: float = 0.0
     """Seconds of training and predicting, less those spent waiting for data."""
-    rung: int | None = None
+    training_seconds: float = 0.0
+    """Wall time from the job's start until its weights were stored."""
     state: Literal["running", "finished", "cut short", "pruned", "failed", "stopped"] = "running"
     """A job is stopped by a fault that isn't its own, and that stops the command too."""
     fit: str | None = None
+    """The id of the trained model."""
     error: str = ""
     worker: str = ""
 
 
-def rung_epochs(epochs: int) -> dict[int, int]:
-    """The rung at each epoch that has one."""
-    at = {math.ceil(epochs * rung / LAST_RUNG): rung for rung in reversed(RUNGS)}
-    return {epoch: rung for epoch, rung in sorted(at.items()) if epoch < epochs}
+class Queue(Protocol):
+    """A source of numbered jobs, which hears how they go. A table is one, and so is a search."""
+
+    def take(self) -> tuple[int, Job] | None:
+        """None means wait for the running jobs. If there is none, all is done."""
+
+    def put_back(self, number: int) -> None:
+        """The job lost its worker, and is to be taken again."""
+
+    def prunes(self, number: int, update: Update) -> bool:
+        """Whether the job is to end at this update."""
+
+    def record(self, number: int, update: Update) -> None:
+        """Every job's last update is the only one that isn't running."""
 
 
-def perform(trainer: Trainer, job: Job) -> Generator[Update, None, None]:
-    """The last update is the only one that isn't running."""
-    hardware.use_threads(job.threads)
-    yield from _train(trainer, job, job.recipe) if job.recipe else [_ensemble(trainer, job)]
-
-
-def _train(trainer: Trainer, job: Job, recipe: Recipe) -> Iterator[Update]:
-    started = time.monotonic()
-    deadline = started + (math.inf if job.seconds is None else job.seconds)
-    if job.adjustable and job.planned_seconds is not None:
-        if recipe.start_from:  # with a new seed, its head has yet to be trained
-            trainer.fit(recipe.start_from, job.seed)
-        left = job.planned_seconds - (time.monotonic() - started)
-        recipe = affordable(trainer, recipe, left, job.adjustable)
-    if job.adjustable:
-        yield Update(recipe=recipe)
-    rungs = rung_epochs(recipe.epochs) if job.stage == "heads" else {}
-    fit = trainer.fits.find(trainer.key(recipe, job.seed))
-    if job.stage in ("last fit", "recipe"):  # a record will do for trials that are only scored
-        fit = trainer.stored(recipe, job.seed)
-    training = None if fit else trainer.start(recipe, job.seed)
-    curves = fit.curves if fit else training.progress.curves if training else []
-    whole = True
-
-    def update(**news: Any) -> Update:
-        computing = training.progress.seconds - training.progress.waited if training else 0
-        return Update(recipe=recipe, computing=computing, **news)
-
-    # Stored epochs are reported like new ones, so ASHA decides the same whatever is cached.
-    for epoch in range(1, recipe.epochs + 1):
-        if epoch > len(curves):
-            if training is None or training.finished:
-                break
-            if not (whole := training.run_epoch(deadline)):
-                break
-        if epoch in rungs or not recipe.frozen:
-            score = curves[epoch - 1].get("validation_score")
-            rung = rungs.get(epoch) if job.prunable else None
-            yield update(curves=curves[:epoch], score=score, rung=rung)
-    if training:
-        fit = trainer.finish(training, whole)
-    assert fit
-    last = update(curves=fit.curves, state="finished" if whole else "cut short", fit=fit.id)
-    for part in job.parts:
-        trainer.predict(fit, part)
-    scored = job.stage in ("heads", "fine-tuning")
-    yield _scored(Model.of(trainer, [fit], None), last) if scored else last
-
-
-def _ensemble(trainer: Trainer, job: Job) -> Update:
-    fits = [trainer.fits.get(id) for id in job.members]
-    model = Model.of(trainer, fits, build(Ensembler, job.ensembler))
-    return _scored(model, Update(state="finished"))
-
-
-def _scored(model: Model, update: Update) -> Update:
-    scorer, part = model.trainer.scorer, "validation"
-    score, *resampled = scorer.resampled(
-        model.targets(part), model.predict(part), model.groups(part), RESAMPLES
-    ).tolist()
-    if not math.isfinite(score):
-        raise UserError(f"{scorer.primary} is undefined on the validation part.")
-    update.score = score
-    update.resampled = [round(value if math.isfinite(value) else score, 5) for value in resampled]
-    return update
+def record_end(queue: Queue, number: int, last: Update) -> None:
+    """Give the queue the update at which a job ended or was pruned."""
+    if last.state == "stopped":
+        raise FatalError(last.error)
+    if last.state == "running":
+        last.state = "pruned"
+    queue.record(number, last)

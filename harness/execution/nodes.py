@@ -32,8 +32,8 @@ def _start_on(node: str, actor: type, *arguments: object) -> Any:
 class NodeAgent:
     """Owns the scratch folder that a node's workers share."""
 
-    def __init__(self, context: WorkerContext, server: Any, at_home: bool) -> None:
-        self._context, self._server, self._at_home = context, server, at_home
+    def __init__(self, context: WorkerContext, server: Any, on_driver: bool) -> None:
+        self._context, self._server, self._on_driver = context, server, on_driver
         self._stack, self._ready = ExitStack(), False
         self._folder: Path | None = None
 
@@ -42,7 +42,8 @@ class NodeAgent:
         try:
             if not self._ready:
                 self._prepare()
-            found = self._context.differences()
+            with self._context.using_weights(self._folder):
+                found = self._context.differences()
             return self._folder, f"has {first_few(found)}" if found else ""
         except Exception as error:
             return None, f"can't be made ready ({one_line(error)})"
@@ -51,19 +52,19 @@ class NodeAgent:
         self._stack.close()
 
     def _prepare(self) -> None:
-        if not self._at_home:
+        if not self._on_driver:
             if parent := self._context.cache_dir:
                 parent.mkdir(parents=True, exist_ok=True)
             self._folder = self._stack.enter_context(reaped_folder("fundus-harness-", parent))
             origin = RemoteOrigin(self._server, self._folder)
             for name in self._context.files:
                 origin.copy(name, self._folder / name)
-        self._context.install(self._folder)
+        self._context.load_plugins(self._folder)
         self._ready = True
 
 
 class ClusterServer(ArtifactServer):
-    """It owns the keepers too, so that a node which joins later gets one."""
+    """The artifact server. It also owns the nodes' agents, so that a node that joins gets one."""
 
     def __init__(self, context: WorkerContext) -> None:
         super().__init__(context)
@@ -81,9 +82,9 @@ class ClusterServer(ArtifactServer):
         return list(self._agents.values())
 
 
-def enter_node(home: Any) -> Path | None:
+def enter_node(server: Any) -> Path | None:
     """For a worker: its node's folder."""
-    agent: Any = ray.get(home.agent.remote(this_node()))
+    agent: Any = ray.get(server.agent.remote(this_node()))
     answer: tuple[Path | None, str] = ray.get(agent.ready.remote())
     folder, problem = answer
     if problem:
@@ -92,27 +93,27 @@ def enter_node(home: Any) -> Path | None:
 
 
 @contextmanager
-def stocked(context: WorkerContext, pool: Pool) -> Iterator[Any]:
-    """Yields the depot, once every node that can take a worker has passed its check."""
-    home = _start_on(this_node(), ClusterServer, context)
+def serving_nodes(context: WorkerContext, pool: Pool) -> Iterator[Any]:
+    """Yields the server, once every node that can take a worker has passed its check."""
+    server = _start_on(this_node(), ClusterServer, context)
     try:
         nodes = [node for node, has in living_nodes().items() if pool.places([has])]
         problems: list[str] = []
         with _blamed(this_node(), problems):
-            agents = ray.get([home.agent.remote(node) for node in nodes])
-            for node, answer in zip(nodes, [k.ready.remote() for k in agents], strict=True):
+            agents = ray.get([server.agent.remote(node) for node in nodes])
+            for node, answer in zip(nodes, [a.ready.remote() for a in agents], strict=True):
                 with _blamed(node, problems):
                     if problem := ray.get(answer)[1]:
                         problems.append(f"{_name(node)} {problem}.")
         if problems:
             raise UserError(_advice(problems))
-        yield home
+        yield server
     finally:
         with suppress(RayError):
-            agents = ray.get(home.agents.remote(), timeout=SECONDS_TO_LEAVE)
+            agents = ray.get(server.agents.remote(), timeout=SECONDS_TO_LEAVE)
             leaving = [agent.leave.remote() for agent in agents]
             ray.wait(leaving, num_returns=len(leaving), timeout=SECONDS_TO_LEAVE)
-        ray.kill(home)
+        ray.kill(server)
 
 
 @contextmanager

@@ -47,3 +47,8 @@ class Component(Parameters):
     @property
     def title(self) -> str:
         return self.name
+
+
+def summary(cls: type[Component]) -> str:
+    """The first line of a component's docstring."""
+    return (cls.__doc__ or "").strip().partition("\n")[0]

@@ -10,7 +10,7 @@ from harness.registry import registry
 from harness.storage.files import writing
 from harness.storage.outputs import require_replaceable
 
-KINDS = ("dataset", "sampler", "backbone", "head", "ensembler")
+KINDS = ("dataset", "sampler", "backbone", "head", "ensembler", "strategy")
 
 
 def new_plugin(kind: str, name: str, parent: Path, *, force: bool = False) -> Path:
@@ -24,10 +24,12 @@ def new_plugin(kind: str, name: str, parent: Path, *, force: bool = False) -> Pa
         raise UserError(f"There is a {kind} named {name} already. Choose another name.")
     words = re.split("[-_]", name)
     module = "_".join(["fundus_harness", *words])
+    in_recipes = f"--only densenet121,densenet201 --set {kind}={name}"
     values = {
         "kind": kind,
         "name": name,
         "module": module,
+        "use": f"--search --trials 4 --strategy {name}" if kind == "strategy" else in_recipes,
         "cls": "".join(word.capitalize() for word in [*words, kind]),
     }
     templates = {

@@ -1,1 +1,1 @@
-"""The search: Optuna proposes trials, Ray Tune runs them, and ASHA stops the weak ones."""
+"""A search: it asks a strategy for trials, keeps their history, and publishes the winner."""

@@ -18,6 +18,7 @@ from harness.interfaces.loss import Loss
 from harness.interfaces.sampler import Sampler
 from harness.interfaces.space import Choice, Range, Space
 from harness.search.space import Option, choose, labels, opening, suggest, without
+from harness.storage.keys import key_of
 from harness.terminal import say
 
 BATCH_SIZES = (32, 16, 64)
@@ -30,6 +31,8 @@ HEAD_TRAINING: Space = {
 
 @dataclass(frozen=True)
 class Candidates:
+    """The components and settings that a search chooses among."""
+
     base: Recipe
     """A head trial, before anything is chosen."""
     fine_tuning: Table
@@ -116,6 +119,11 @@ class Candidates:
         backbones = [[backbone, backbone.weights_key()] for backbone in self.backbones]
         bases = [self.base.but(**variant).key() for variant in self.variants]
         return bases, self.fine_tuning, backbones, options, self.pinned, self.one_recipe
+
+    @property
+    def choices_key(self) -> str:
+        """For the name of a study that uses `propose`: a larger budget may add choices."""
+        return key_of(labels(self.backbones), self.variants, self.base.image_size)
 
     def propose(self, trial: optuna.Trial) -> Table:
         """A head trial's changes to `base`."""

@@ -1,58 +1,72 @@
-"""A search's whole state, in Optuna's storage. It is the one source from which a search resumes."""
+"""A search's trials, in Optuna's storage. It is the one source from which a search resumes."""
 
-import json
-import os
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import optuna
-from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.storages import BaseStorage
 from optuna.trial import TrialState
 from pydantic import BaseModel
 
-from harness.benchmark.clock import Clock
-from harness.errors import FatalError
-from harness.execution.jobs import Job, Stage, Update
-from harness.storage.files import atomic
+from harness.config.recipe import Recipe
+from harness.execution.jobs import EnsembleJob, RefitJob, Stage, TrainJob, TrialJob, Update
 from harness.storage.keys import seed_of
 
 RANDOM_TRIALS = 4
-TICK = 2
 STATES = {"pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 
+@dataclass(frozen=True)
+class Proposal:
+    """A trial to run. Optuna's TPE chooses each value that `define` asks its trial for."""
+
+    study: str
+    """TPE learns from the earlier trials of this name. Their choices must be the same."""
+    define: Callable[[optuna.Trial], TrialJob]
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """Values that are given, in place of TPE's."""
+
+
 class Trial(BaseModel):
+    """One job of a search, and how it went."""
+
     number: int
     study: str
     number_in_study: int
-    job: Job
+    job: TrialJob
     last: Update = Update()
     seconds: float = 0.0
 
     @property
+    def recipe(self) -> Recipe:
+        """What it trains. An ensemble's trial has none."""
+        if isinstance(self.job, EnsembleJob):
+            raise TypeError(f"Trial {self.number} is an ensemble, and has no recipe.")
+        return self.job.recipe
+
+    @property
     def members(self) -> list[str]:
-        """The stored fits of the model that it found, if it found one."""
+        """The ids of the trained models that make up what it found. None unless it found one."""
         if self.last.state not in ("finished", "cut short"):
             return []
-        return [self.last.fit] if self.last.fit else self.job.members
+        if isinstance(self.job, EnsembleJob):
+            return self.job.members
+        return [self.last.fit] if self.last.fit else []
 
     @property
     def score(self) -> float:
+        """On the validation part."""
         return float("-inf") if self.last.score is None else self.last.score
 
 
 class TrialHistory:
-    """One study for each stage and set of candidates, since a study's choices can't change."""
+    """The trials of a search, over all the commands that ran it. A strategy only reads it."""
 
-    def __init__(self, path: Path, seed: int) -> None:
+    def __init__(self, storage: BaseStorage, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.seed, self._spent = seed, path.with_suffix(".spent")
-        _drop_torn_end(path)
-        self._storage = JournalStorage(JournalFileBackend(str(path), _Unlocked(str(path))))
+        self.seed, self._storage = seed, storage
         self._studies: dict[str, optuna.Study] = {}
         self._notes = self._study("notes")
         stored = self._notes.user_attrs
@@ -64,65 +78,71 @@ class TrialHistory:
             if t.last.state == "failed" or (t.job.stage, t.last.state) == ("last fit", "cut short")
         }
 
-    @property
-    def spent(self) -> float:
-        """The seconds that the search has taken, over all the commands that ran it."""
-        try:
-            return float(self._spent.read_text())
-        except (FileNotFoundError, ValueError):
-            return 0
-
-    @spent.setter
-    def spent(self, seconds: float) -> None:
-        with atomic(self._spent) as scratch:
-            scratch.write_text(f"{seconds:.1f}\n")
-
-    @contextmanager
-    def timed(self, clock: Clock) -> Iterator[None]:
-        """Add the earlier commands' time to the clock. It is stored often, in case of a kill."""
-        clock.add(self.spent)
-        ended = threading.Event()
-
-        def tick() -> None:
-            last = False
-            while not last:
-                last = ended.wait(TICK)
-                with suppress(FatalError):
-                    self.spent = clock.elapsed
-
-        (ticker := threading.Thread(target=tick, daemon=True)).start()
-        try:
-            yield
-        finally:
-            ended.set()
-            ticker.join()
-
     def note(self, key: str) -> Any:
         return self._notes.user_attrs.get(key)
 
     def set_note(self, key: str, value: Any) -> None:
         self._notes.set_user_attr(key, value)
 
-    def counted(self, stage: Stage) -> list[Trial]:
-        """A stage's trials, less an earlier command's failures, whose cause may be gone."""
-        trials = [trial for trial in self.trials if trial.job.stage == stage]
+    def counted(self, *stages: Stage) -> list[Trial]:
+        """These stages' trials, less an earlier command's failures, whose cause may be gone."""
+        trials = [trial for trial in self.trials if trial.job.stage in stages]
         return [trial for trial in trials if trial.number not in self._forgiven]
 
-    def found(self, stage: Stage) -> list[Trial]:
-        """A stage's trials that found a model."""
-        return [trial for trial in self.trials if trial.job.stage == stage and trial.members]
+    def found(self, *stages: Stage) -> list[Trial]:
+        """These stages' trials that found a model."""
+        return [trial for trial in self.trials if trial.job.stage in stages and trial.members]
+
+    def failing(self, count: int, *stages: Stage) -> bool:
+        """Whether the latest `count` trials of these stages that ended all failed."""
+        ended = [t.last.state for t in self.counted(*stages) if t.last.state != "running"]
+        return ended[-count:] == ["failed"] * count
+
+    def best(self, only_fine_tunings: bool = False) -> Trial | None:
+        """The ensemble with the best score, or if there is none, the trained model with it."""
+        heads = [] if only_fine_tunings else self.found("heads")
+        found = self.found("ensemble") or heads + self.found("fine-tuning")
+        return max(found, key=lambda trial: trial.score, default=None)
 
     def maker(self, fit: str) -> Trial:
+        """The trial that trained the model with that id."""
         return next(trial for trial in self.trials if trial.last.fit == fit)
 
     def count(self, study: str) -> int:
+        """How many of a study's trials count."""
         return sum(t.study == study and t.number not in self._forgiven for t in self.trials)
 
-    def ask(
-        self, name: str, propose: Callable[[optuna.Trial], Job], fixed: Mapping[str, Any]
-    ) -> Trial:
-        """A new trial. Optuna chooses every parameter that isn't `fixed`."""
-        study = self._study(name)
+    def refitted(self, members: list[str]) -> list[str]:
+        """The members, with each one's last fit in its place if that finished."""
+        refits = {
+            t.job.original: t.members[0]
+            for t in self.trials
+            if isinstance(t.job, RefitJob) and t.last.state == "finished"
+        }
+        return [refits.get(member, member) for member in members]
+
+    def trails(self, trial: Trial, update: Update) -> bool:
+        """Asynchronous successive halving: whether it is at a rung, and below the median there.
+
+        The rungs are read from the stored curves, so a resumed search prunes as an unbroken one.
+        """
+        job = trial.job
+        rung = job.rungs.get(len(update.curves)) if isinstance(job, TrainJob) else None
+        if rung is None or update.score is None:
+            return False
+        scores = [
+            score
+            for other in self.counted(job.stage)
+            if other is not trial and isinstance(other.job, TrainJob)
+            for epoch, quarter in other.job.rungs.items()
+            for curve in other.last.curves[epoch - 1 : epoch]
+            if quarter == rung and (score := curve.get("validation_score")) is not None
+        ]
+        return bool(scores) and update.score < float(np.median(scores))
+
+    def ask(self, proposal: Proposal) -> Trial:
+        """Add a trial."""
+        study, fixed = self._study(proposal.study), proposal.fixed
         # Seeded per trial, so that a resumed search proposes what an unbroken one would.
         study.sampler = optuna.samplers.TPESampler(
             seed=seed_of(self.seed, len(self.trials)), n_startup_trials=RANDOM_TRIALS
@@ -131,7 +151,10 @@ class TrialHistory:
             study.enqueue_trial(dict(fixed))
         asked = study.ask()
         trial = Trial(
-            number=len(self.trials), study=name, number_in_study=asked.number, job=propose(asked)
+            number=len(self.trials),
+            study=proposal.study,
+            number_in_study=asked.number,
+            job=proposal.define(asked),
         )
         self.trials.append(trial)
         self.save(trial)
@@ -152,24 +175,3 @@ class TrialHistory:
                 storage=self._storage, study_name=name, direction="maximize", load_if_exists=True
             )
         return self._studies[name]
-
-
-def _drop_torn_end(path: Path) -> None:
-    """A kill or a full disk may have cut a line short, which Optuna would then append to."""
-    sound = 0
-    with suppress(FileNotFoundError):
-        with path.open("rb") as file, suppress(ValueError):
-            for line in file:
-                json.loads(line[:-1])
-                sound += len(line)
-        os.truncate(path, sound)
-
-
-class _Unlocked(JournalFileOpenLock):
-    """The search holds its own lock. Optuna's lock file would outlive a killed process."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass

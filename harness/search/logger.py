@@ -1,28 +1,43 @@
 """Trials as the user sees them: child runs in MLflow, and lines in the terminal."""
 
+from collections.abc import Callable
+
 from harness.benchmark.context import BenchmarkContext
 from harness.benchmark.publish import describe
+from harness.execution.jobs import EnsembleJob
 from harness.interfaces.ensembler import Ensembler
 from harness.registry import build
 from harness.search.history import Trial, TrialHistory
+from harness.search.queue import TrialListener
 from harness.storage.keys import key_of
 from harness.terminal import duration, say
 from harness.tracking.store import Run
 
 
 def title(trial: Trial) -> str:
-    if recipe := trial.job.recipe:
-        tuned = "" if recipe.frozen else f", fine-tuned at {recipe.image_size} px"
-        return recipe.title + tuned + ", last fit" * recipe.with_validation
-    return f"{build(Ensembler, trial.job.ensembler).title} of {len(trial.job.members)} models"
+    if isinstance(job := trial.job, EnsembleJob):
+        return f"{build(Ensembler, job.ensembler).title} of {len(job.members)} models"
+    tuned = "" if job.recipe.frozen else f", fine-tuned at {job.recipe.image_size} px"
+    return job.recipe.title + tuned + ", last fit" * job.recipe.with_validation
 
 
-class TrialLogger:
-    def __init__(self, session: BenchmarkContext, history: TrialHistory, parent: Run) -> None:
-        self.session, self.history, self.parent = session, history, parent
+class TrialLogger(TrialListener):
+    """Logs each trial under the search's run, shows it, and calls `on_end` once it has ended."""
+
+    def __init__(
+        self,
+        session: BenchmarkContext,
+        history: TrialHistory,
+        parent: Run,
+        on_end: Callable[[Trial], None],
+    ) -> None:
+        self.session, self.history, self.parent, self._on_end = session, history, parent, on_end
         self._open: dict[int, Run] = {}
 
-    def log(self, trial: Trial) -> None:
+    def lost(self, trial: Trial) -> None:
+        self.say(trial, "its worker was lost, so it goes to another")
+
+    def updated(self, trial: Trial) -> None:
         last, score_name = trial.last, self.session.trainer.scorer.primary
         run = self._open.get(trial.number) or self._start(trial)
         run.log_curves(last.curves)
@@ -38,24 +53,25 @@ class TrialLogger:
             self.parent.log({f"best_validation.{score_name}": self._best()}, step=trial.number)
         del self._open[trial.number]
 
-    def show(self, trial: Trial) -> None:
-        last, recipe = trial.last, trial.job.recipe
+    def stored(self, trial: Trial) -> None:
+        if (last := trial.last).state != "running":
+            self._on_end(trial)
         if last.state == "failed":
             self.say(trial, f"failed. {last.error}")
         elif last.state != "running":
             news = "done" if last.score is None else f"{last.score:.4f}"
             self.say(trial, news + f" ({last.state})" * (last.state != "finished"))
-        elif recipe and not recipe.frozen:
-            epochs = f"epoch {len(last.curves)} of {recipe.epochs}"
+        elif not trial.recipe.frozen:
+            epochs = f"epoch {len(last.curves)} of {trial.recipe.epochs}"
             self.say(trial, epochs + (f", {last.score:.4f}" if last.score else ""))
 
     def _start(self, trial: Trial) -> Run:
         job = trial.job
         numbers = {t.last.fit: t.number for t in self.history.trials}
         params = (
-            describe([job.recipe], None)
-            if job.recipe
-            else {"ensembler": job.ensembler, "member_trials": [numbers[m] for m in job.members]}
+            {"ensembler": job.ensembler, "member_trials": [numbers[m] for m in job.members]}
+            if isinstance(job, EnsembleJob)
+            else describe([job.recipe], None)
         )
         params |= self.session.provenance | {"seed": job.seed, "stage": job.stage}
         key, name = key_of(self.parent.id, trial.number), f"trial {trial.number:03}: {title(trial)}"

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from harness.benchmark.clock import Clock
 from harness.config.benchmark import Table
+from harness.config.recipe import Recipe
 from harness.data.split import PARTS
 from harness.errors import UserError
 from harness.interfaces.backbone import Backbone
@@ -18,6 +19,7 @@ from harness.training.backbones import frozen_backbone
 from harness.training.batches import BatchSource
 from harness.training.costs import inference_cost
 from harness.training.draws import AugmentedSamples
+from harness.training.sizing import scaled
 from harness.training.trainer import Trainer
 
 FEATURES_SHARE = 0.3
@@ -47,6 +49,8 @@ class ShortBudgetError(Exception):
 
 
 class Plan(BaseModel):
+    """The candidates whose features fit in a budget, and their costs on this machine."""
+
     budget: float | None
     backbones: list[int]
     """Places in the list of candidates."""
@@ -57,6 +61,12 @@ class Plan(BaseModel):
     """In each part."""
     cost: dict[str, float] = {}
     """Seconds that each backbone takes to see one image."""
+
+    def predicting(self, recipe: Recipe, part: str) -> float:
+        """Seconds for a recipe's backbones to predict a part."""
+        cost = sum(self.cost.get(backbone.title, 0) for backbone in recipe.backbone)
+        cost = scaled(cost, recipe.image_size, self.image_size)
+        return self.images[part] * cost * (1 + recipe.flip_at_test)
 
     def apply(self, candidates: Candidates) -> Candidates:
         backbones = [candidates.backbones[place] for place in self.backbones]

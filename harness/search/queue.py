@@ -1,85 +1,87 @@
-"""The search as a queue of jobs. Import it only once Ray has started."""
+"""A search as a queue of jobs: it asks the strategy for trials, and keeps their history."""
 
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
-from harness.benchmark.clock import Clock
-from harness.execution.dispatch import Scheduler
-from harness.execution.jobs import Job, Update, rung_epochs
-from harness.search.director import Director
+from harness.config.benchmark import Table
+from harness.execution.jobs import EnsembleJob, TrainJob, TrialJob, Update
 from harness.search.history import Trial
-from harness.search.logger import TrialLogger
-from harness.search.selection import useful_fits
-from harness.training.trainer import Trainer
+from harness.search.strategy import SearchState, Strategy
+
+
+class TrialListener:
+    """Hears of a search's trials. This one does nothing with that."""
+
+    def updated(self, trial: Trial) -> None:
+        """Before the update is stored, so that a resumed search repeats what a kill cut off."""
+
+    def stored(self, trial: Trial) -> None:
+        """After that."""
+
+    def lost(self, trial: Trial) -> None:
+        """Its worker has died, and it will get another."""
 
 
 class TrialQueue:
-    """Hands the director's trials out, and their results to the journal."""
+    """The `Queue` of a search. `clock` gives the seconds that the search has taken."""
 
-    def __init__(self, director: Director, logger: TrialLogger, trainer: Trainer) -> None:
-        self.director, self.logger, self.trainer = director, logger, trainer
-        self.history = director.history
-        self.asha = Scheduler()
-        self.running: dict[int, Clock] = {}
-        self.unfinished = [t for t in self.history.trials if t.last.state == "running"]
-        self.kept = useful_fits(self.history)
-        for trial in self.history.counted("heads"):
-            if trial.last.state != "running":
-                self._show_to_asha(trial)
+    def __init__(
+        self,
+        strategy: Strategy,
+        state: SearchState,
+        clock: Callable[[], float],
+        listener: TrialListener,
+    ) -> None:
+        self._strategy, self._state, self._clock, self._listener = strategy, state, clock, listener
+        self._history = state.history
+        self._started: dict[int, float] = {}
+        self._unfinished = [t for t in self._history.trials if t.last.state == "running"]
 
-    def take(self) -> tuple[int, Job] | None:
-        running = [self.history.trials[number] for number in self.running]
-        trial = self.unfinished.pop(0) if self.unfinished else self.director.next_trial(running)
-        if trial is None:
+    def take(self) -> tuple[int, TrialJob] | None:
+        running = [self._history.trials[number] for number in self._started]
+        state = replace(self._state, running=running, elapsed=self._clock())
+        if self._unfinished:
+            trial = self._unfinished.pop(0)
+        elif proposal := self._strategy.propose(state):
+            trial = self._history.ask(proposal)
+        else:
             return None
-        self.director.equip(trial.job)
-        self.running[trial.number] = clock = Clock()
-        clock.add(trial.seconds)
+        self._strategy.allot(trial.job, state)
+        self._started[trial.number] = self._clock() - trial.seconds
         return trial.number, trial.job
 
     def put_back(self, number: int) -> None:
-        del self.running[number]
-        self.unfinished.append(trial := self.history.trials[number])
-        self.logger.say(trial, "its worker was lost, so it goes to another")
+        del self._started[number]
+        self._unfinished.append(trial := self._history.trials[number])
+        self._listener.lost(trial)
+
+    def prunes(self, number: int, update: Update) -> bool:
+        trial = self._history.trials[number]
+        return _is_prunable(trial.job) and self._history.trails(trial, update)
 
     def record(self, number: int, update: Update) -> None:
-        trial = self.history.trials[number]
-        if update.recipe:  # the worker has settled its epochs, and a resumed trial keeps them
+        trial = self._history.trials[number]
+        if update.recipe and not isinstance(trial.job, EnsembleJob):
+            # The worker has settled its epochs, and a resumed trial keeps them.
             trial.job.recipe, trial.job.adjustable = update.recipe, []
-        trial.last = self.director.outcome(trial.job, update).model_copy(update={"recipe": None})
-        trial.seconds = self.running[number].elapsed
-        self.logger.log(trial)
+        trial.last = update.model_copy(update={"recipe": None} | self._overruled(trial.job, update))
+        trial.seconds = self._clock() - self._started[number]
+        self._listener.updated(trial)
         if update.state != "running":
-            self._finish(trial)
-        elif not trial.job.prunable:
-            self.history.save(trial)
-        self.logger.show(trial)
+            del self._started[number]
+            self._history.tell(trial)
+        elif not (_is_prunable(trial.job) and trial.recipe.frozen):  # those are soon run again
+            self._history.save(trial)
+        self._listener.stored(trial)
 
-    def _finish(self, trial: Trial) -> None:
-        del self.running[trial.number]
-        self.history.tell(trial)
-        if trial.job.recipe:
-            self.trainer.checkpoint(trial.job.recipe, trial.job.seed).remove()
-        if trial.job.stage == "heads" and not trial.job.prunable:
-            self._show_to_asha(trial)
-        if trial.last.fit:
-            self._discard_weights(trial.job, trial.last.fit)
+    def _overruled(self, job: TrialJob, update: Update) -> Table:
+        """A trial that ran out of time competes as it is, but not if its epochs were pinned."""
+        if update.state != "cut short" or self._state.candidates.pinned_epochs is None:
+            return {}
+        why = "The pinned epochs don't fit in the time. Give a larger --budget, or fewer epochs."
+        end: Table = {"state": "pruned"} if _is_prunable(job) else {"state": "failed", "error": why}
+        return end | {"curves": update.curves[:-1]}
 
-    def _discard_weights(self, job: Job, latest: str) -> None:
-        stored = self.kept | {latest}
-        if job.recipe and job.recipe.start_from:  # with a new seed, it trained that head itself
-            stored.add(self.trainer.key(job.recipe.start_from, job.seed))
-        self.kept = useful_fits(self.history)
-        for fit in stored - self.kept:
-            self.trainer.fits.discard_weights(fit)
 
-    def _show_to_asha(self, trial: Trial) -> None:
-        """Put the scores of a trial that ASHA didn't watch on its rungs."""
-        assert trial.job.recipe
-        stand_in: Any = SimpleNamespace(trial_id=f"earlier {trial.number}")
-        nobody: Any = None
-        self.asha.on_trial_add(nobody, stand_in)
-        for epoch, rung in rung_epochs(trial.job.recipe.epochs).items():
-            for figures in trial.last.curves[epoch - 1 : epoch]:
-                if (score := figures.get("validation_score")) is not None:
-                    self.asha.on_trial_result(nobody, stand_in, {"rung": rung, "score": score})
+def _is_prunable(job: TrialJob) -> bool:
+    return isinstance(job, TrainJob) and job.prunable

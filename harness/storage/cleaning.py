@@ -76,7 +76,8 @@ def clean(workspace: Workspace, *, trained: bool, dry_run: bool, force: bool = F
             _remove(path)
     if space.foreign:
         say(
-            f"Left, as not known to be the harness's: {first_few(space.foreign)}. --force removes them."
+            f"Left, as not known to be the harness's: {first_few(space.foreign)}. "
+            "--force removes them."
         )
     return space
 

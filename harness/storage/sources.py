@@ -10,8 +10,7 @@ OFF_PATH = (
     *("allocation", "errors", "heartbeat", "hooks", "plugin_files", "privacy", "registry"),
     *("results", "terminal", "storage.files", "storage.locks", "storage.origin"),
     *("storage.sources", "storage.workspace", "training.devices", "training.manifest"),
-    *("benchmark", "reporting", "tracking", "search.logger"),
-    *("execution.executor", "execution.ray"),
+    *("execution.executor", "tracking", "reporting", "benchmark", "search.logger"),
 )
 """The core's modules and packages on which no stored image, feature, weight or trial depends."""
 MESSAGES = {"say", "UserError", "FatalError"}

@@ -5,5 +5,14 @@ def test_it_conforms():
 """
 
 from harness.testing.runner import Checked, Finding, assert_conforms, check
+from harness.testing.simulation import example_candidates, example_state, simulate
 
-__all__ = ["Checked", "Finding", "assert_conforms", "check"]
+__all__ = [
+    "Checked",
+    "Finding",
+    "assert_conforms",
+    "check",
+    "example_candidates",
+    "example_state",
+    "simulate",
+]

@@ -16,7 +16,7 @@ from harness.interfaces.dataset import Dataset
 from harness.interfaces.head import Head
 from harness.interfaces.space import Choice, Range
 from harness.registry import KINDS, invalid, registry
-from harness.testing import functions, networks
+from harness.testing import functions, networks, strategies
 from harness.testing.samples import NonconformingError, require
 
 
@@ -101,7 +101,7 @@ def _checks(component: Component, data: Path | None) -> Iterator[tuple[str, Call
     elif isinstance(component, Dataset):
         yield "listed examples", partial(_on_its_data, component, data)
     else:
-        each: Any = functions.CHECKS[component.kind]
+        each: Any = (functions.CHECKS | {"strategy": strategies.CHECKS})[component.kind]
         yield from ((one.__name__, partial(one, component)) for one in each)
 
 

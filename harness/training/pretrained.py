@@ -1,6 +1,7 @@
 """Pretrained weights: from the work directory, else Hugging Face's cache, else the Hub."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,13 +25,18 @@ class Survey:
     """Why, for each backbone that has no weights."""
 
 
-_folder: Path | None = None
+_folder: ContextVar[Path | None] = ContextVar("folder", default=None)
 _survey: ContextVar[Survey] = ContextVar("survey")
 
 
-def look_in(folder: Path) -> None:
-    global _folder
-    _folder = folder
+@contextmanager
+def looking_in(folder: Path) -> Iterator[None]:
+    """Within this block, a file in that folder is taken before any other."""
+    token = _folder.set(folder)
+    try:
+        yield
+    finally:
+        _folder.reset(token)
 
 
 def survey(backbones: Iterable[Backbone], *, may_download: bool) -> Survey:
@@ -60,7 +66,8 @@ def own_file(path: Path) -> Path:
 
 
 def _copy(name: str) -> Path | None:
-    return _folder / name if _folder and (_folder / name).is_file() else None
+    folder = _folder.get()
+    return folder / name if folder and (folder / name).is_file() else None
 
 
 def _noted(name: str, path: Path) -> Path:

@@ -8,5 +8,5 @@ from harness.plugin import Component, hookimpl
 @hookimpl
 def harness_components(kind: str) -> list[type[Component]]:
     # One kind at a time, so that commands which need no network don't wait for torch.
-    folder = "losses" if kind == "loss" else f"{kind}s"
+    folder = {"loss": "losses", "strategy": "strategies"}.get(kind, f"{kind}s")
     return list(import_module(f"harness_plugins.{folder}").COMPONENTS)

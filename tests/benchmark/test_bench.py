@@ -15,7 +15,9 @@ import toys
 from conftest import graded_eyes, probabilities
 from harness import api
 from harness.errors import UserError
-from harness.execution.jobs import Job, perform
+from harness.execution.jobs import TrainJob
+from harness.execution.perform import perform
+from harness.search.history import Proposal
 from harness.search.run import Search
 
 TOY_BENCHMARK = """
@@ -123,8 +125,8 @@ def test_a_model_that_gets_its_test_score_later_is_ranked_once(toy, workdir, tmp
 def test_a_search_that_ends_with_the_same_winner_has_one_result(toy, workdir, monkeypatch):
     def explore(search, history, parent, executor):
         if not history.trials:
-            job = Job(stage="heads", seed=search.options.seed, recipe=search.candidates.base)
-            trial = history.ask("heads", lambda _: job, {})
+            job = TrainJob(seed=search.options.seed, recipe=search.candidates.base)
+            trial = history.ask(Proposal("heads", lambda _: job))
             *_, trial.last = perform(search.session.trainer, job)
             history.tell(trial)
 

@@ -19,10 +19,11 @@ import toys
 from conftest import harness, isolation, mounting, recipe
 from harness import api
 from harness.errors import UserError
-from harness.execution.jobs import Job
-from harness.search.history import TrialHistory
+from harness.execution.jobs import TrainJob
+from harness.search.history import Proposal
 from harness.storage.files import needing_room
 from harness.storage.workspace import Workspace
+from playing import stored_history
 from searching import GATED, bench, finish, of_stage, runs, search
 
 CAUSES = {
@@ -178,18 +179,18 @@ def test_truncated_weights_are_trained_again(trainer):
 def test_a_journal_cut_anywhere_opens_and_goes_on(tmp_path):
     def ask(history):
         def propose(trial):
-            return Job(stage="heads", seed=trial.suggest_int("seed", 0, 99))
+            return TrainJob(recipe=recipe(), seed=trial.suggest_int("seed", 0, 99))
 
-        history.tell(history.ask("heads", propose, {"seed": len(history.trials)}))
+        history.tell(history.ask(Proposal("heads", propose, {"seed": len(history.trials)})))
 
-    history = TrialHistory(path := tmp_path / "journal.log", 0)
+    history = stored_history(path := tmp_path / "journal.log")
     for _ in range(3):
         ask(history)
     whole = path.read_bytes()
     for end in np.random.default_rng(0).integers(len(whole), size=25):
         path.write_bytes(whole[:end])
-        ask(TrialHistory(path, 0))
-        seeds = [trial.job.seed for trial in TrialHistory(path, 0).trials]
+        ask(stored_history(path))
+        seeds = [trial.job.seed for trial in stored_history(path).trials]
         assert seeds == list(range(len(seeds))) and seeds
 
 

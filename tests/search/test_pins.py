@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from optuna.storages import InMemoryStorage
 
 import toys
 from harness import api
@@ -12,12 +13,14 @@ from harness.errors import UserError
 from harness.hooks import hookimpl
 from harness.interfaces.space import Choice, Range
 from harness.registry import Registry, registry
-from harness.search import director, plan, selection
+from harness.search import plan
 from harness.search.history import TrialHistory
 from harness_plugins.augmentations.policies import FundusPolicy
 from harness_plugins.losses.focal import Focal
 from harness_plugins.preprocessors.steps import Clahe
-from playing import candidates, play
+from harness_plugins.strategies import Staged
+from harness_plugins.strategies.staged import selection
+from playing import candidates, play, stored_history
 
 NUMBERS = {
     "image_size": 48,
@@ -87,13 +90,14 @@ def plugins(monkeypatch):
 
 
 @pytest.fixture
-def jobs(trainer, tmp_path, monkeypatch):
+def jobs(trainer):
     """The jobs that train, of a search with 16 heads and 4 fine-tunings."""
-    monkeypatch.setattr(director, "TRIALS_PER_FINE_TUNING", 5)
+    staged = Staged(trials_per_fine_tuning=5)
 
     def played(budget=None, **options):
-        play(trainer, history := TrialHistory(tmp_path / "journal", 0), budget, 20, **options)
-        return [trial.job for trial in history.trials if trial.job.recipe]
+        history = TrialHistory(InMemoryStorage(), 0)
+        play(trainer, history, budget, 20, strategy=staged, **options)
+        return [trial.job for trial in history.trials if trial.job.stage != "ensemble"]
 
     return played
 
@@ -168,7 +172,7 @@ def test_pinned_epochs_are_begun_only_if_they_fit_with_their_last_fit(jobs, epoc
 @pytest.mark.parametrize("settings", [{}, {"epochs": 50}])
 def test_a_trial_that_is_cut_short_of_its_pinned_epochs_never_wins(trainer, tmp_path, settings):
     play(
-        trainer, history := TrialHistory(tmp_path / "j", 0), None, 4, "cut short", settings=settings
+        trainer, history := stored_history(tmp_path / "j"), None, 4, "cut short", settings=settings
     )
     assert (selection.winner(history) is None) == bool(settings)
     assert ("larger --budget" in history.trials[0].last.error) == bool(settings)
@@ -181,8 +185,8 @@ def test_what_is_varied_acts_in_the_trial_that_is_chosen(trainer, tmp_path):
     assert candidates(trainer, **varying("augmentation", "ctran")).base.views == 2
     [option] = candidates(trainer, **varying("ensembler.a", 0.3)).ensemblers
     assert option.component.a == 0.3
-    play(trainer, history := TrialHistory(tmp_path / "j", 0), None, 20, **varying("unfreeze", 0.3))
-    assert selection.top(history, only_fine_tunings=True).job.recipe.unfreeze == 0.3
+    play(trainer, history := stored_history(tmp_path / "j"), None, 20, **varying("unfreeze", 0.3))
+    assert history.best(only_fine_tunings=True).job.recipe.unfreeze == 0.3
 
 
 SPACES = [

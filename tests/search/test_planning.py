@@ -13,14 +13,15 @@ from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.errors import MissingWeightsError
 from harness.execution.cluster import guard
-from harness.execution.jobs import Job, Update
+from harness.execution.jobs import TrainJob, Update
 from harness.execution.pool import share_out
-from harness.search import plan, selection
+from harness.search import plan
 from harness.search.gather import find_candidates
-from harness.search.history import Trial, TrialHistory
+from harness.search.history import Trial
 from harness.training import sizing
 from harness_plugins.backbones import Timm
-from playing import candidates, play
+from harness_plugins.strategies.staged import selection
+from playing import candidates, play, stored_history
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_a_short_budget_gets_smaller_images_that_suit_the_patches(trainer, monke
 
 
 def test_the_stages_come_in_order_and_leave_time_to_score_the_test_part(trainer, tmp_path):
-    history = TrialHistory(tmp_path / "journal", 0)
+    history = stored_history(tmp_path / "journal")
     elapsed = play(trainer, history, budget=900)
     assert list(dict.fromkeys(t.job.stage for t in history.trials)) == [
         "heads",
@@ -89,7 +90,7 @@ def test_the_stages_come_in_order_and_leave_time_to_score_the_test_part(trainer,
     ]
     assert 840 < elapsed < 900 - 500 * 0.02 * 3
     chosen = selection.winner(history)
-    last_fits = [history.maker(fit).job.recipe for fit in selection.final_members(history, chosen)]
+    last_fits = [history.maker(fit).job.recipe for fit in history.refitted(chosen.members)]
     assert [r.start_from for r in last_fits] == [
         history.maker(f).job.recipe for f in chosen.members
     ]
@@ -97,8 +98,8 @@ def test_the_stages_come_in_order_and_leave_time_to_score_the_test_part(trainer,
 
 
 def test_a_larger_limit_continues_the_search(trainer, tmp_path):
-    play(trainer, first := TrialHistory(tmp_path / "journal", 0), None, trials=5)
-    play(trainer, second := TrialHistory(tmp_path / "journal", 0), None, trials=9)
+    play(trainer, first := stored_history(tmp_path / "journal"), None, trials=5)
+    play(trainer, second := stored_history(tmp_path / "journal"), None, trials=9)
     assert second.trials[: len(first.trials)] == first.trials
     assert (len(first.counted("heads")), len(second.counted("heads"))) == (5, 9)
 
@@ -107,7 +108,7 @@ def test_no_trial_varies_what_the_user_set(trainer, tmp_path):
     settings = {"head.layers": 3, "batch_size": 24, "sampler": "lp-ros"}
     play(
         trainer,
-        history := TrialHistory(tmp_path / "journal", 0),
+        history := stored_history(tmp_path / "journal"),
         None,
         trials=19,
         settings=settings,
@@ -163,7 +164,7 @@ def test_a_fine_tuning_fills_its_time(trainer, monkeypatch, seconds, pinned, exp
 def test_only_a_clear_lead_displaces_the_favourite():
     def trial(number, lead, noise):
         scores = np.random.default_rng(number).normal(0.8 + lead, noise, 64).tolist()
-        job, last = Job(stage="heads", seed=0), Update(score=0.8 + lead, resampled=scores)
+        job, last = TrainJob(seed=0, recipe=recipe()), Update(score=0.8 + lead, resampled=scores)
         return Trial(number=number, study="", number_in_study=number, job=job, last=last)
 
     leads = np.random.default_rng(0).normal(-0.01, 0.03, 100)
@@ -173,9 +174,9 @@ def test_only_a_clear_lead_displaces_the_favourite():
 
 
 def test_a_search_gives_up_on_failures_and_can_be_tried_again(trainer, tmp_path):
-    play(trainer, first := TrialHistory(tmp_path / "journal", 0), None, trials=19, state="failed")
+    play(trainer, first := stored_history(tmp_path / "journal"), None, trials=19, state="failed")
     assert len(first.trials) == 12
-    play(trainer, second := TrialHistory(tmp_path / "journal", 0), None, trials=19)
+    play(trainer, second := stored_history(tmp_path / "journal"), None, trials=19)
     assert len(second.found("heads")) == 19
     assert second.counted("heads")[0].job == first.trials[0].job
 
@@ -188,7 +189,7 @@ def test_parameters_given_with_a_head_are_pinned_and_heads_that_refuse_them_are_
 
 
 def test_a_pinned_unfreeze_is_never_lowered(trainer, tmp_path):
-    play(trainer, history := TrialHistory(tmp_path / "journal", 0), 900, settings={"unfreeze": 0.5})
+    play(trainer, history := stored_history(tmp_path / "journal"), 900, settings={"unfreeze": 0.5})
     [tuning] = history.counted("fine-tuning")
     assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs", "epoch_share"])
     assert all(trial.job.recipe.frozen for trial in history.counted("heads"))

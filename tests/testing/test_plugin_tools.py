@@ -24,6 +24,8 @@ from harness.registry import KINDS, registry
 from harness.scaffold import KINDS as SCAFFOLDED
 from harness.testing import assert_conforms, check
 from harness_plugins.backbones import Timm
+from playing import candidates
+from searching import runs
 
 BUILT_IN = [
     cls
@@ -150,7 +152,6 @@ def test_a_new_plugin_conforms_and_runs(kind, tmp_path, demo_folder, workdir, lo
 
 
 def test_a_plugins_backbone_joins_the_search_with_its_space(trainer, tmp_path, loose_files):
-    from test_planning import candidates
 
     api.plugins(plugins=[api.new("backbone", "b", tmp_path) / "fundus_harness_b.py"])
     assert [b.width for b in candidates(trainer).backbones if b.name == "b"] == [32, 64]
@@ -212,8 +213,6 @@ def test_the_tutorial_works_as_written(tmp_path):
     source = (tmp_path / "fundus-harness-mine" / "fundus_harness_mine.py").read_text()
     assert f"```python\n{source}```" in tutorial
     assert "head mine: 6 of 6 passed" in shown and "first less this" in shown
-    from test_search import runs
-
     trials = [run.data.params for run in runs(tmp_path / ".harness", "trial")]
     assert sorted(t["head"] for t in trials) == ["linear"] * 4 + ["mine"] * 4
     assert len({t["backbone.model"] for t in trials}) == 1

@@ -69,7 +69,8 @@ class Checkpoint(NamedTuple):
                 break
             if not known and len(inner) > 1:
                 raise UserError(
-                    f"{path} holds several state dicts: {first_few(inner)}. Save the one to use alone."
+                    f"{path} holds several state dicts: {first_few(inner)}. "
+                    "Save the one to use alone."
                 )
             table = table[wrapper := (known or inner)[0]]
         tensors = {WRAPPED_MODULE.sub("", k): v for k, v in _items(table) if isinstance(v, Tensor)}

@@ -33,7 +33,7 @@ class Described(Dataset):
     """The names after recoding, in order. Any other name is then an error."""
     recode: dict[str, Condition] = {}
     """Each new name, with the values that it replaces."""
-    unknown_name: Values = ()
+    unknown: Values = ()
     """Values that say "not graded"."""
     positive: str | int | None = None
     patient_pattern: re.Pattern[str] | None = None
@@ -105,7 +105,8 @@ class Described(Dataset):
             if comparable(name) not in listed:
                 raise UserError(
                     f"{(marks[name] == 1).idxmax()}: {name!r} is not one of the classes"
-                    f" ({first_few(self.classes, 10)}). Correct it, or add it to `classes`, `recode`"
+                    f" ({first_few(self.classes, 10)}). "
+                    "Correct it, or add it to `classes`, `recode`"
                     " or `unknown`."
                 )
         marks = marks.rename(columns=lambda name: listed[comparable(name)])

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from harness.search.history import Trial, TrialHistory
+from harness.plugin import TrainJob, Trial, TrialHistory
 
 MOST_MEMBERS = 6
 
@@ -29,12 +29,12 @@ def champion(trials: Sequence[Trial]) -> Trial:
 def best_heads(history: TrialHistory) -> list[Trial]:
     """The champion among the whole heads on each backbone, and their own champion first."""
     by_backbone: dict[str, list[Trial]] = {}
-    whole = [(t, t.job.recipe) for t in history.found("heads") if t.last.state == "finished"]
-    size = max((recipe.image_size for _, recipe in whole if recipe), default=0)
-    fewest = min((len(recipe.backbone) for _, recipe in whole if recipe), default=0)
+    whole = [(t, t.recipe) for t in history.found("heads") if t.last.state == "finished"]
+    size = max((recipe.image_size for _, recipe in whole), default=0)
+    fewest = min((len(recipe.backbone) for _, recipe in whole), default=0)
     for trial, recipe in whole:
         # Smaller images are from a shorter budget. Pairs of backbones cost twice as much.
-        if recipe and (recipe.image_size, len(recipe.backbone)) == (size, fewest):
+        if (recipe.image_size, len(recipe.backbone)) == (size, fewest):
             by_backbone.setdefault(repr(recipe.backbone), []).append(trial)
     if not (champions := [champion(trials) for trials in by_backbone.values()]):
         return []
@@ -55,13 +55,6 @@ def members(history: TrialHistory) -> list[Trial]:
     return list(distinct.values())[:MOST_MEMBERS]
 
 
-def top(history: TrialHistory, only_fine_tunings: bool) -> Trial | None:
-    """The best score of the last stage. With no favourite, every value of --vary fares alike."""
-    heads = [] if only_fine_tunings else history.found("heads")
-    found = history.found("ensemble") or heads + history.found("fine-tuning")
-    return max(found, key=lambda trial: trial.score, default=None)
-
-
 def winner(history: TrialHistory) -> Trial | None:
     """The favourite is the first ensemble of today's members, or else the first member."""
     current = members(history)
@@ -73,15 +66,9 @@ def winner(history: TrialHistory) -> Trial | None:
     return champion([*latest, *current]) if current else None
 
 
-def final_members(history: TrialHistory, trial: Trial) -> list[str]:
-    """A trial's members, with each one's last fit in its place if that finished."""
-    finished = [t for t in history.found("last fit") if t.last.state == "finished"]
-    last_fits = {t.job.members[0]: t.members[0] for t in finished}
-    return [last_fits.get(member, member) for member in trial.members]
-
-
-def useful_fits(history: TrialHistory) -> set[str]:
-    """Those whose weights are kept. One that becomes a member after all is trained again."""
-    favourites = [trial for trial in history.found("heads") if not trial.job.prunable]
-    useful = [*members(history), *favourites]  # a favourite often comes back
-    return {fit for trial in useful for fit in (*trial.members, *final_members(history, trial))}
+def shortlist(history: TrialHistory) -> list[Trial]:
+    """The winner, the members, and each backbone's first head, which often becomes one again."""
+    heads = history.found("heads")
+    favourites = [t for t in heads if isinstance(t.job, TrainJob) and not t.job.prunable]
+    chosen = winner(history)
+    return [chosen, *members(history), *favourites] if chosen else []

@@ -1,0 +1,31 @@
+"""Keeping only the trained weights that a search may still want."""
+
+from harness.execution.jobs import EnsembleJob
+from harness.search.history import Trial, TrialHistory
+from harness.search.strategy import Strategy
+from harness.training.trainer import Trainer
+
+
+class WeightCleaner:
+    """Deletes weights that leave the shortlist. A model that comes back is trained again."""
+
+    def __init__(self, strategy: Strategy, history: TrialHistory, trainer: Trainer) -> None:
+        self._strategy, self._history, self._trainer = strategy, history, trainer
+        self._kept = self._wanted()
+
+    def after(self, trial: Trial) -> None:
+        """Call it for each trial that has ended."""
+        job, stored = trial.job, self._kept.copy()
+        if not isinstance(job, EnsembleJob):
+            self._trainer.checkpoint(job.recipe, job.seed).remove()
+            if trial.last.fit:
+                stored.add(trial.last.fit)
+                if job.recipe.start_from:  # with a new seed, it trained that head itself
+                    stored.add(self._trainer.key(job.recipe.start_from, job.seed))
+        self._kept = self._wanted()
+        for fit in stored - self._kept:
+            self._trainer.fits.discard_weights(fit)
+
+    def _wanted(self) -> set[str]:
+        fits = [fit for trial in self._strategy.shortlist(self._history) for fit in trial.members]
+        return {*fits, *self._history.refitted(fits)}
