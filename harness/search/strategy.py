@@ -42,10 +42,19 @@ class SearchState:
         return (self.plan.budget or math.inf) - self.elapsed - closing
 
     @property
+    def seconds_to_train(self) -> float:
+        """`seconds_left`, less the time for the costliest fine-tuning so far to predict."""
+        recipes = (trial.recipe for trial in self.history.counted("fine-tuning"))
+        costs = (
+            sum(self.plan.predicting(r, part) for part in ("validation", "test")) for r in recipes
+        )
+        return self.seconds_left - max(costs, default=0)
+
+    @property
     def may_train(self) -> bool:
         """Whether the limits allow another `TrainJob`. Not after many failures in a row."""
         count = len(self.history.counted("heads", "fine-tuning"))
-        within = count < (self.most_trials or math.inf) and self.seconds_left > 1
+        within = count < (self.most_trials or math.inf) and self.seconds_to_train > 1
         failing = self.history.failing(FAILURES_IN_A_ROW, "heads", "fine-tuning")
         return not count or (within and not failing)
 
@@ -74,12 +83,7 @@ class Strategy(Component):
         """Set the threads and the time of a job that starts now, or resumes."""
         job.threads = state.pool.threads
         if not isinstance(job, EnsembleJob):
-            trained = (
-                trial.recipe for trial in self.shortlist(state.history)[:1] if trial.last.fit
-            )
-            test = max(state.plan.predicting(r, "test") for r in (job.recipe, *trained))
-            left = state.seconds_left - test - state.plan.predicting(job.recipe, "validation")
-            job.seconds = max(left, 0) if state.plan.budget else None
+            job.seconds = max(state.seconds_to_train, 1) if state.plan.budget else None
 
     def shortlist(self, history: TrialHistory) -> list[Trial]:
         """The winner so far, then any other trials whose weights are to be kept."""

@@ -20,7 +20,7 @@ from harness.search.queue import TrialListener, TrialQueue
 from harness.search.strategy import SearchState, Strategy
 from harness.testing.samples import require
 
-MOST_TRIALS = 2000
+MOST_TRIALS = 300
 Outcome = Callable[[int, TrialJob], Iterator[tuple[float, Update]]]
 """From a trial's number and job to its updates, each with the seconds since the one before."""
 

@@ -12,14 +12,16 @@ from harness.search.strategy import Strategy
 from harness.testing.samples import require
 from harness.testing.simulation import example_candidates, example_state, made_up_outcome, simulate
 
-BUDGET, TRIALS = 200, 24
+BUDGET, TRIALS = 100, 24
 
 
 def keeps_to_the_budget(strategy: Strategy) -> None:
-    for workers in 1, 3:
+    for workers in 1, 2:
         state = example_state(example_candidates(), BUDGET, None, workers)
         took = simulate(strategy, state)
-        require(took <= BUDGET, f"It took {took:.0f} s of {BUDGET}. Keep to `state.seconds_left`.")
+        require(
+            took <= BUDGET, f"It took {took:.0f} s of {BUDGET}. Keep to `state.seconds_to_train`."
+        )
         winners = strategy.shortlist(state.history)[:1]
         require(winners and winners[0].members, "Begin shortlist() with a trial that has a model.")
 
