@@ -11,10 +11,11 @@ from mlflow import MlflowClient
 from mlflow.store.db.utils import _get_alembic_config
 
 from conftest import unpack_stored
-from harness import api, workspace
+from harness import api
 from harness.errors import UserError
 from harness.reporting.rescoring import rescored
 from harness.search.history import TrialHistory
+from harness.storage import workspace
 from harness.training import manifest
 
 FORMATS = range(1, max(workspace.FORMAT, manifest.FORMAT) + 1)
