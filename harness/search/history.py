@@ -8,7 +8,7 @@ import numpy as np
 import optuna
 from optuna.storages import BaseStorage
 from optuna.trial import TrialState
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from harness.config.recipe import Recipe
 from harness.execution.jobs import EnsembleJob, RefitJob, Stage, TrainJob, TrialJob, Update
@@ -38,6 +38,15 @@ class Trial(BaseModel):
     job: TrialJob
     last: Update = Update()
     seconds: float = 0.0
+
+    @field_validator("job", mode="before")
+    @classmethod
+    def _with_kind(cls, job: Any) -> Any:
+        """Release 0.1.0 stored one form of job, with a stage in place of a kind."""
+        if not isinstance(job, dict) or "kind" in job:
+            return job
+        kind = {"ensemble": "ensemble", "last fit": "refit"}.get(job["stage"], "train")
+        return job | {"kind": kind, "original": next(iter(job["members"]), None)}
 
     @property
     def recipe(self) -> Recipe:

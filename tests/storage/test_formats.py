@@ -14,9 +14,9 @@ from conftest import unpack_stored
 from harness import api
 from harness.errors import UserError
 from harness.reporting.rescoring import rescored
-from harness.search.history import TrialHistory
 from harness.storage import workspace
 from harness.training import manifest
+from playing import stored_history
 
 FORMATS = range(1, max(workspace.FORMAT, manifest.FORMAT) + 1)
 
@@ -29,8 +29,8 @@ def test_a_stored_work_directory_and_model_open(tmp_path, number):
     assert (row.run_id, row.test) == (then["run_id"], then["test"])
     page = api.report("demo", tmp_path / "r.html", patient_data=True, workdir=work).read_text()
     assert "data:image/jpeg" in page
-    [history] = work.glob("studies/*.log")
-    assert TrialHistory(history, 0).found("heads")
+    [history] = map(stored_history, work.glob("studies/*.log"))
+    assert history.found("heads") and all(map(history.maker, history.best().members))
 
     expected = pd.read_csv(row.predictions, dtype={"id": str}, index_col="id")
     [photos] = work.glob("data/demo-*/")
