@@ -1,3 +1,4 @@
+SHELL := bash
 PYTHON ?= python3
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
@@ -5,7 +6,7 @@ OLDEST_VENV ?= $(VENV)/oldest
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: install demo test test-oldest test-slow lint check-wheel
+.PHONY: install demo test test-quick test-oldest test-slow lint check-wheel
 
 install: $(READY)
 
@@ -19,13 +20,17 @@ demo: $(READY)
 	$(BIN)/harness bench demo --search
 
 test: $(READY)
-	$(BIN)/pytest $(TESTS)
+	$(BIN)/pytest -n 2 --dist loadfile $(TESTS)
+
+test-quick: $(READY)
+	$(BIN)/pytest tests/*.py tests/config tests/data/test_tables.py tests/storage/test_{keys,sources}.py \
+		tests/plugins/test_{metrics,samplers,heads,components}.py
 
 test-oldest:
 	$(MAKE) test VENV=$(OLDEST_VENV) CONSTRAINTS=constraints-oldest.txt
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow -s
+	$(BIN)/pytest -m slow -s --timeout 0
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -37,11 +37,15 @@ Where = str | Path
 
 
 class Place(TypedDict, total=False):
+    """The options that every job takes: the work directory, and plugin files to load."""
+
     workdir: Where
     plugins: Sequence[Where]
 
 
 class DataOptions(Place, total=False):
+    """The options of a job that reads a benchmark's data, named as on the command line."""
+
     data: Where | None
     cache_dir: Where | None
     settings: Mapping[str, Any]
@@ -49,12 +53,16 @@ class DataOptions(Place, total=False):
 
 
 class RecipeOptions(DataOptions, total=False):
+    """The options that choose and change a benchmark's recipes."""
+
     only: Sequence[str]
     fidelity: Fidelity | None
     substitutes: Mapping[str, str]
 
 
 class BenchOptions(RecipeOptions, total=False):
+    """The options of `bench`."""
+
     protocol: Protocol
     seed: int
     seeds: int

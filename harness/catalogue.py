@@ -7,6 +7,8 @@ from harness.registry import KINDS, registry
 
 
 class Listed(BaseModel):
+    """One installed component, as `harness plugins` shows it."""
+
     kind: str
     name: str
     summary: str
@@ -19,6 +21,8 @@ class Listed(BaseModel):
 
 
 class Catalogue(BaseModel):
+    """The installed components and benchmarks."""
+
     components: list[Listed]
     benchmarks: list[str]
     broken: dict[str, str]

@@ -33,6 +33,8 @@ KINDS = (
 
 
 class Registry:
+    """The components and benchmarks that the installed plugins offer."""
+
     def __init__(self) -> None:
         self.broken: dict[str, str] = {}
         """The plugins that failed to load, each with its cause."""

@@ -135,6 +135,8 @@ class RepeatSummary(BaseModel):
 
 
 class Report(BaseModel):
+    """A benchmark's rows, and their means over seeds and folds."""
+
     benchmark: str
     protocol: Protocol
     rows: list[Row]

@@ -23,6 +23,9 @@ from harness.benchmark.context import BenchmarkContext
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.config.recipe import Recipe
+from harness.execution.executor import RayExecutor
+from harness.execution.perform import run_in_process
+from harness.execution.pool import share_out
 from harness.registry import registry
 from harness.storage.workspace import Workspace
 from harness_plugins.datasets.demo import Demo, draw_eye
@@ -160,3 +163,14 @@ def fusion(tmp_path_factory):
         folder / "Messidor-2", [(draw_eye([], np.random.default_rng(0)), None), *graded_eyes(49, 3)]
     )
     return {"data": folder, "workdir": workdir, "fidelity": "smoke"}
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """A search's jobs run in this process."""
+    trainers = []
+    monkeypatch.setattr(RayExecutor, "pool", share_out([{"CPU": 2}], 1, None))
+    monkeypatch.setattr(RayExecutor, "prepare", lambda _, own, *rest: trainers.extend(own))
+    monkeypatch.setattr(
+        RayExecutor, "run", lambda _, queue, seconds: run_in_process(queue, trainers)
+    )

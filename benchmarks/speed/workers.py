@@ -2,7 +2,7 @@
 
     python benchmarks/speed/workers.py --workers 32 --seconds 30
 
-It is a whole `harness bench demo --search`, with Optuna, the journal and MLflow. This file is also
+It is a whole `harness bench demo --search`, with Optuna and MLflow. This file is also
 its plugin. The workers need about 0.4 GB each, and no core of their own.
 """
 

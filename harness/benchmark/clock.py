@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 
 class Clock:
+    """A stopwatch that starts when it is made, and can be paused or set forward."""
+
     def __init__(self) -> None:
         self._started = time.monotonic()
 

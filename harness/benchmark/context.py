@@ -40,6 +40,8 @@ def search_fidelity(benchmark: Benchmark, asked: Fidelity | None) -> Fidelity:
 
 @dataclass(frozen=True)
 class BenchmarkContext:
+    """A benchmark's audited data, with the trainer and the MLflow experiment for it."""
+
     benchmark: Benchmark
     options: Options
     clock: Clock

@@ -23,6 +23,8 @@ SECONDS_BETWEEN_NEWS = 30
 
 @dataclass
 class RecipeRun:
+    """One row of a table, for one seed and fold."""
+
     session: BenchmarkContext
     entry: Entry
     row: Row

@@ -24,6 +24,8 @@ PATIENCE = 8
 
 
 class Downloads(BaseModel):
+    """What `harness download` put in the work directory."""
+
     workdir: str
     data: str | None
     weights: list[str]

@@ -18,6 +18,8 @@ DEFAULTS = tomllib.loads((Path(__file__).parent / "defaults.toml").read_text())
 
 
 class Section(BaseModel):
+    """A table of a benchmark file. An unknown key is an error."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
@@ -52,6 +54,8 @@ class SearchSection(Section):
 
 
 class Benchmark(Section):
+    """The contents of a benchmark file."""
+
     name: str = Field(pattern=r"^[^/\\:]+$")
     """It is part of file names in the work directory, so it can't be a path."""
     title: str = ""

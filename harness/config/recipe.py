@@ -39,6 +39,8 @@ def _build(interface: type[Component], spec: object) -> Component:
 
 
 class Recipe(Parameters):
+    """The components and settings with which one network is trained."""
+
     preprocess: tuple[Annotated[Preprocessor, _by_name(Preprocessor), AS_SPEC], ...]
     image_size: int = Field(224, ge=32, le=2048)
     sampler: Annotated[Sampler, _by_name(Sampler), AS_SPEC]

@@ -13,6 +13,8 @@ from harness.storage.keys import key_of
 
 @dataclass(frozen=True)
 class Corpus:
+    """The images, labels and parts that training may see."""
+
     task: Task
     paths: Sequence[Path]
     digests: Sequence[str]

@@ -53,6 +53,7 @@ def _outlasting(folder: Path) -> Path:
 
 
 def check_hash(path: Path, known_hash: str, what: str) -> None:
+    """Refuse a file that lacks `known_hash`, which is written as in `md5:...`."""
     algorithm, _, expected = known_hash.partition(":")
     with path.open("rb") as file:
         # Systems in FIPS mode refuse MD5 otherwise.

@@ -43,10 +43,12 @@ def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def is_hidden(name: str) -> bool:
+    """Whether a file's name is that of a system's or an editor's own file."""
     return name.startswith((".", "~$")) or name == "__MACOSX"  # `~$` marks Excel's lock files.
 
 
 def is_image(path: Path) -> bool:
+    """Whether the suffix is that of an image format that the harness reads."""
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 

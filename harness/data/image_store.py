@@ -20,6 +20,7 @@ HEADROOM = 2
 
 
 def resize(image: Image, width: int, height: int) -> Image:
+    """The image at that size, with the interpolation that the harness uses."""
     shrinking = width * height < image.shape[0] * image.shape[1]
     method = cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC
     return np.asarray(cv2.resize(image, (width, height), interpolation=method), dtype=np.uint8)
@@ -39,6 +40,8 @@ def preprocessed(path: Path, steps: Sequence[Preprocessor], size: int) -> Image:
 
 
 class ImageStore:
+    """The images of one preprocessing and size, by the digests of their files."""
+
     def __init__(
         self, cache: Path, steps: Sequence[Preprocessor], size: int, origin: Origin | None = None
     ) -> None:

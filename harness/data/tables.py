@@ -95,6 +95,7 @@ def without_decimals(cell: str) -> str:
 
 
 def is_unknown(cell: str) -> bool:
+    """Whether a cell says that its value isn't known."""
     return folded_name(cell) in UNKNOWN_CELLS
 
 

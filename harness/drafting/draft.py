@@ -31,6 +31,8 @@ class Options:
 
 @dataclass
 class Draft:
+    """The dataset table that `harness init` has inferred so far, and its notes for the user."""
+
     dataset: dict[str, Any]
     """The dataset's name and parameters."""
     notes: list[str] = field(default_factory=list)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class EvaluatedImage(BaseModel):
+    """One image of an `EvaluationSet`: its file, part, group and labels."""
+
     id: str
     path: Path
     digest: str

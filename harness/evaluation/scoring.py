@@ -18,6 +18,8 @@ MOST_LEFT_OUT = 1 / 3
 
 @dataclass(frozen=True)
 class Scorer:
+    """Computes a benchmark's metrics. `primary` names the figure that ranks models."""
+
     task: Task
     metrics: tuple[Metric, ...]
     primary: str

@@ -15,6 +15,8 @@ DRIVER_GIGABYTES, WORKER_GIGABYTES, FINE_TUNING_GIGABYTES = 2, 1.5, 5
 
 @dataclass(frozen=True)
 class Pool:
+    """How many workers there are, and what each may use."""
+
     workers: int
     resources: dict[str, float]
     """What each worker reserves."""

@@ -38,6 +38,8 @@ class Maps:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The attribution maps of one image and label, for each member of a model."""
+
     label: str
     probability: float
     members: list[Maps]

@@ -22,6 +22,8 @@ from harness.training.manifest import Evidence
 
 @dataclass(frozen=True)
 class Predictions:
+    """A table with a row for each image, the thresholds used, and the unreadable files."""
+
     table: pd.DataFrame
     """By id: each label's probability, each decision as 1 or 0, and the image's path."""
     thresholds: list[Threshold]

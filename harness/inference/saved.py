@@ -91,6 +91,8 @@ class SavedMember(nn.Module):
 
 
 class SavedModel:
+    """A model that is loaded from its folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.manifest = folder, Manifest.load(folder)
         self.task = self.manifest.task

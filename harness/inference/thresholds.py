@@ -16,6 +16,8 @@ USUAL = 0.5
 
 
 class Rate(BaseModel):
+    """A rate such as the sensitivity, with its 95% interval."""
+
     value: float
     interval: tuple[float, float]
 
@@ -34,6 +36,8 @@ class Threshold(BaseModel):
 
 
 class Rule(NamedTuple):
+    """How thresholds are chosen: `--threshold`."""
+
     figure: str
     target: float
 

@@ -18,6 +18,8 @@ Labels = Mapping[str, Sequence[str]]
 
 
 class Transfer(Scored):
+    """A model's figures on another benchmark, and the labels and images that they cover."""
+
     labels: dict[str, list[str]] = {}
     """The benchmark's labels that were scored, each with the model's labels for it."""
     left_out: list[str] = []

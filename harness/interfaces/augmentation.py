@@ -7,6 +7,8 @@ from harness.interfaces.component import Component
 
 
 class Augmentation(Component):
+    """A random change of training images."""
+
     kind = "augmentation"
 
     @abstractmethod

@@ -9,6 +9,8 @@ from harness.interfaces.component import Component
 
 
 class Features(NamedTuple):
+    """A backbone's output for a batch: a spatial map, and one vector for each image."""
+
     map: Tensor
     """[batch, channels, rows, columns]"""
     summary: Tensor
@@ -16,6 +18,8 @@ class Features(NamedTuple):
 
 
 class BackboneNetwork(nn.Module, ABC):
+    """The torch module that a `Backbone` builds."""
+
     size_step: int | None = None
     """Set it if the network also takes smaller images, whose size is a multiple of this."""
     drop_tokens: float | None = None
@@ -35,6 +39,8 @@ class BackboneNetwork(nn.Module, ABC):
 
 
 class Backbone(Component):
+    """A feature extractor, which is usually pretrained."""
+
     kind = "backbone"
 
     @abstractmethod

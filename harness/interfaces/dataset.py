@@ -15,6 +15,8 @@ Part = Literal["train", "validation", "test"]
 
 @dataclass(frozen=True)
 class Example:
+    """One image of a dataset, with its labels."""
+
     id: str
     """Unique within the dataset."""
     path: Path | None
@@ -30,6 +32,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Listing:
+    """What a dataset finds in its folder: the task and the examples."""
+
     task: Task
     examples: Sequence[Example]
     unlisted: Sequence[Path] = ()
@@ -37,6 +41,8 @@ class Listing:
 
 
 class Dataset(Component):
+    """A reader of one layout of images and labels."""
+
     kind = "dataset"
     synthetic: ClassVar[bool] = False
     """Whether the images are drawn. Every result says so."""

@@ -26,6 +26,8 @@ class Validation:
 
 
 class Ensembler(Component):
+    """A way to join several models' probabilities."""
+
     kind = "ensembler"
     members: ClassVar[int | None] = None
     """How many members it takes, or None for any number."""

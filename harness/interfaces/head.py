@@ -13,6 +13,8 @@ from harness.interfaces.task import Image, Task
 
 
 class FeatureShape(NamedTuple):
+    """The sizes of one backbone's `Features`."""
+
     channels: int
     rows: int
     columns: int
@@ -26,6 +28,8 @@ class FeatureShape(NamedTuple):
 
 @dataclass(frozen=True)
 class HeadShapes:
+    """What a head must know to build its network."""
+
     task: Task
     features: Sequence[FeatureShape]
     """One for each backbone."""
@@ -40,6 +44,8 @@ class HeadShapes:
 
 @dataclass(frozen=True)
 class HeadInputs:
+    """What a head's network gets for a batch."""
+
     features: Sequence[Features]
     images: Tensor
     """RGB in 0..1, [batch, 3, size, size]. Empty unless the head `reads_image`."""
@@ -62,6 +68,8 @@ def as_branches(output: Tensor | Sequence[Branch]) -> list[Branch]:
 
 
 class HeadNetwork(nn.Module, ABC):
+    """The torch module that a `Head` builds."""
+
     @abstractmethod
     def forward(self, inputs: HeadInputs) -> Tensor | Sequence[Branch]:
         """Logits [batch, labels], or branches of them whose weights sum to 1."""
@@ -75,6 +83,8 @@ class HeadNetwork(nn.Module, ABC):
 
 
 class Head(Component):
+    """A classifier on the features of one or more backbones."""
+
     kind = "head"
     backbones: ClassVar[int] = 1
     """How many backbones it reads."""

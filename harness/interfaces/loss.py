@@ -12,6 +12,8 @@ SURE = 20
 
 
 class Loss(Component):
+    """A training loss, and the way from its logits to probabilities."""
+
     kind = "loss"
 
     @abstractmethod

@@ -10,6 +10,8 @@ from harness.interfaces.task import Array
 
 
 class Metric(Component):
+    """A set of named figures that score predictions."""
+
     kind = "metric"
     lower_is_better: ClassVar[tuple[str, ...]] = ()
     """The figures that can't rank models, since a benchmark's score is maximised."""

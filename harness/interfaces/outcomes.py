@@ -82,6 +82,8 @@ def _sums(weights: Array, images: Array, bins: Array, count: int) -> Array:
 
 @dataclass
 class Outcomes:
+    """Targets and probabilities, with the counts and rankings that metrics are made of."""
+
     task: Task
     targets: Array
     """[images, labels]: 1, 0, or NaN where unknown. Unknown ones count nowhere."""

@@ -7,6 +7,8 @@ from harness.interfaces.task import Image
 
 
 class Preprocessor(Component):
+    """A fixed change of every image, such as a crop."""
+
     kind = "preprocessor"
 
     @abstractmethod

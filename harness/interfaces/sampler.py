@@ -43,6 +43,8 @@ class TrainingSet:
 
 
 class Sampler(Component):
+    """A way to rebalance classes, by choosing the examples of an epoch."""
+
     kind = "sampler"
     redraws: ClassVar[bool] = True
     """Whether each epoch has new draws. If not, the first are shuffled and used again."""

@@ -25,6 +25,8 @@ Part = Literal["test", "validation"]
 
 
 class Contender(BaseModel):
+    """One method in a comparison, and its difference from the first."""
+
     name: str
     score: float
     """The mean over its seeds and folds."""
@@ -38,6 +40,8 @@ class Contender(BaseModel):
 
 
 class Comparison(BaseModel):
+    """Paired tests of one method against others, on the same images."""
+
     benchmark: str
     score: str
     folds: int

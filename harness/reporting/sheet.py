@@ -29,6 +29,8 @@ LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
 
 
 class TextTable(NamedTuple):
+    """A titled table of text, with footnotes."""
+
     title: str
     header: list[str]
     cells: list[list[str]]

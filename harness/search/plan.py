@@ -38,6 +38,8 @@ FIXED_SECONDS = 25
 
 @dataclass(eq=False)
 class ShortBudgetError(Exception):
+    """No search fits in `budget` seconds. One would fit in `enough`."""
+
     budget: float
     enough: float
 

@@ -17,6 +17,7 @@ from harness.config.options import Options, parse_duration
 from harness.config.recipe import FINE_TUNING_ONLY
 from harness.config.resolve import resolve_entries
 from harness.errors import UserError
+from harness.execution import perform
 from harness.execution.executor import RayExecutor, stall_limit
 from harness.execution.jobs import EnsembleJob
 from harness.interfaces.component import summary
@@ -143,7 +144,8 @@ class Search:
             self.last_fits = False
         # An equal number of trials must stay equal, so a varied search is never continued.
         named = session.benchmark.name, self.last_fits, options.vary and options.trials
-        self.space = key_of(named, strategy, candidates.identity(), source_key(__name__))
+        code = source_key(__name__), source_key(perform.__name__)
+        self.space = key_of(named, strategy, candidates.identity(), code)
         self.identity = key_of(self.space, session.trainer.key(candidates.base, options.seed))
         varied = [f"{key}={options.settings[key]}" for key in options.vary]
         name = " ".join([*options.only, *varied] if varied else ["search", *options.only])

@@ -47,20 +47,24 @@ class Option(Generic[C]):
 
 
 def without(space: Space, pinned: Collection[str]) -> Space:
+    """The space, less these parameters."""
     return {key: domain for key, domain in space.items() if key not in pinned}
 
 
 def labels(choices: Sequence[Component] | Sequence[Option[C]]) -> list[str]:
+    """A distinct name for each of these components or options."""
     titles = [choice.title for choice in choices]
     return [t if titles.count(t) == 1 else f"{t} {i}" for i, t in enumerate(titles)]
 
 
 def choose(trial: optuna.Trial, kind: str, options: Sequence[Option[C]]) -> C:
+    """One of the options, with values from its space, as the Optuna trial chooses them."""
     names = labels(options)
     return options[names.index(trial.suggest_categorical(kind, names))].tuned(trial)
 
 
 def suggest(trial: optuna.Trial, space: Space, prefix: str = "") -> Table:
+    """A value for each parameter of the space, as the Optuna trial chooses it."""
     values: Table = {}
     for key, domain in space.items():
         name = prefix + key

@@ -125,6 +125,8 @@ class Files(Protocol):
 
 @dataclass(frozen=True)
 class LocalFiles:
+    """The `Files` of a folder on this machine."""
+
     folder: Path
 
     def size(self, name: str) -> int | None:

@@ -20,10 +20,12 @@ def key_of(*parts: object) -> str:
 
 
 def seed_of(*parts: object) -> int:
+    """A seed for a random generator, which these values decide."""
     return int(key_of(*parts)[:8], 16)
 
 
 def file_key(path: Path) -> str:
+    """A digest of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:KEY_LENGTH]
 

@@ -30,6 +30,8 @@ EVERY = slice(None)
 
 @dataclass(frozen=True)
 class Subject:
+    """A head or backbone under test: how to build its network, and how to run it."""
+
     make: Callable[[], nn.Module]
     run: Callable[[nn.Module, slice], list[Tensor]]
     """The outputs for those images of the batch. It checks their shapes."""

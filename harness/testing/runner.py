@@ -21,6 +21,8 @@ from harness.testing.samples import NonconformingError, require
 
 
 class Finding(BaseModel):
+    """The result of one check of one component."""
+
     kind: str
     name: str
     check: str
@@ -29,6 +31,8 @@ class Finding(BaseModel):
 
 
 class Checked(BaseModel):
+    """The results of `harness check`."""
+
     findings: list[Finding]
     broken: dict[str, str] = {}
     """The plugins that failed to load, each with its cause."""

@@ -29,7 +29,7 @@ MOST_EXPERIMENTS = 100
 
 
 class TrackingError(FatalError):
-    pass
+    """MLflow's database or server can't be used."""
 
 
 class Client:

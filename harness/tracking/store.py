@@ -138,6 +138,8 @@ class Tracker:
 
 
 class Run:
+    """One open MLflow run."""
+
     def __init__(self, tracker: Tracker, id: str, is_new: bool) -> None:
         self.client, self.id, self._may_identify = tracker.client, id, tracker.may_identify
         self._steps: dict[str, int] = {}

@@ -20,6 +20,8 @@ from harness.training.render import Renderer
 
 
 class Batch(NamedTuple):
+    """The inputs and targets of one training step."""
+
     pixels: Tensor
     """uint8 [batch, size, size, 3], or empty if nothing reads them."""
     features: list[Features]
@@ -35,6 +37,8 @@ class Batch(NamedTuple):
 
 
 class BatchSource:
+    """Makes a recipe's batches from the image store and the feature stores."""
+
     def __init__(self, recipe: Recipe, corpus: Corpus, workspace: Workspace) -> None:
         self.recipe, self.corpus = recipe, corpus
         size = recipe.image_size

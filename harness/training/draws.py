@@ -41,6 +41,8 @@ class AugmentedSamples:
 
 
 class EpochPlan:
+    """The samples of each epoch and each part, for one seed."""
+
     def __init__(
         self,
         corpus: Corpus,

@@ -23,6 +23,8 @@ def as_stored(maps: torch.Tensor) -> torch.Tensor:
 
 
 class FeatureStore:
+    """The stored features of one frozen backbone, at one size and preprocessing."""
+
     def __init__(
         self, workspace: Workspace, backbone: Backbone, image_size: int, images_key: str
     ) -> None:

@@ -41,6 +41,8 @@ class Fit(BaseModel):
 
 @dataclass(frozen=True)
 class FitStore:
+    """The trained networks of a work directory: their records, weights and predictions."""
+
     files: Files
 
     def find(self, id: str) -> Fit | None:
@@ -99,6 +101,8 @@ def _weights(fit: Fit) -> str:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The file from which an unfinished training resumes."""
+
     files: Files
     name: str
 

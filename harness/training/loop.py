@@ -26,7 +26,7 @@ SAVING_INTERVAL = 15
 
 
 class DivergedError(ArithmeticError):
-    pass
+    """The loss is no longer finite."""
 
 
 def _finite(loss: float, epoch: int) -> float:
@@ -53,6 +53,8 @@ class Progress:
 
 
 class Training:
+    """One network's training, which its caller advances an epoch at a time."""
+
     def __init__(
         self, source: BatchSource, scorer: Scorer, seed: int, checkpoint: Checkpoint
     ) -> None:

@@ -18,12 +18,16 @@ REFERENCE = "reference.safetensors"
 
 
 class Member(BaseModel):
+    """One network of a saved model."""
+
     recipe: dict[str, Any]
     micro_batch: int
     epochs_run: int
 
 
 class Manifest(BaseModel):
+    """A saved model's `manifest.json`."""
+
     format: int = FORMAT
     benchmark: str
     result: Row

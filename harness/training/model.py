@@ -35,6 +35,8 @@ def _validation(trainer: Trainer, members: Sequence[Fit]) -> Validation:
 
 @dataclass(frozen=True)
 class Model:
+    """One trained network, or several and their fitted ensembler."""
+
     trainer: Trainer
     members: Sequence[Fit]
     ensembler: Ensembler | None

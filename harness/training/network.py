@@ -43,6 +43,8 @@ class Standardiser(nn.Module):
 
 
 class Network(nn.Module):
+    """The backbones, the head and the decoding of logits, as one torch module."""
+
     def __init__(
         self,
         recipe: Recipe,

@@ -16,6 +16,8 @@ OWN = "own/"
 
 @dataclass
 class Survey:
+    """Which weight files some backbones need, and which of those are at hand."""
+
     may_download: bool
     files: dict[str, Path] = field(default_factory=dict)
     """What was found, by its name in a folder of weights."""

@@ -14,6 +14,8 @@ SLOPE = 1e-2
 
 
 class Reconciler(nn.Module):
+    """Adjusts the probability of a summary label, such as "normal", by the others."""
+
     signs: Tensor
     """1 for a label that means "any of the others", -1 for "none of them", and 0 for the rest."""
 

@@ -20,6 +20,8 @@ THUMBNAIL = 32
 
 
 class Renderer:
+    """Makes a sample's pixels: reads its stored images, blends them and augments them."""
+
     def __init__(
         self,
         corpus: Corpus,

@@ -9,6 +9,8 @@ from harness.interfaces.backbone import BackboneNetwork
 
 
 class EpochResolution(NamedTuple):
+    """The image size of one epoch, and the share of patches that it skips."""
+
     size: int
     drop_tokens: float
 

@@ -29,6 +29,8 @@ def training_code() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Trainer:
+    """Trains and predicts on one corpus, through the work directory's stores."""
+
     corpus: Corpus
     scorer: Scorer
     workspace: Workspace

@@ -17,6 +17,8 @@ from harness.registry import registry
 
 
 class PyfuncModel:
+    """An exported model, as MLflow's `pyfunc` interface expects it."""
+
     def __init__(self, folder: Path) -> None:
         self.model = SavedModel(folder)
         _ = self.model.members  # so that a server with changed code fails as it starts

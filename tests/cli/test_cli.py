@@ -41,7 +41,7 @@ def test_plugins_lists_every_kind_with_its_space():
     found = harness_json("plugins")
     heads = {c["name"]: c for c in found["components"] if c["kind"] == "head"}
     assert {"layers", "width", "k"} == set(heads["ievit-dpd"]["space"])
-    assert len({c["kind"] for c in found["components"]}) == 9 and found["broken"] == {}
+    assert len({c["kind"] for c in found["components"]}) == 10 and found["broken"] == {}
     assert {"mured", "demo", "dr-fusion"} <= set(found["benchmarks"])
 
 

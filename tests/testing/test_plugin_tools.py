@@ -135,24 +135,24 @@ def test_faulty_samplers_and_ensemblers_are_caught():
 
 
 @pytest.mark.parametrize("kind", SCAFFOLDED)
-def test_a_new_plugin_conforms_and_runs(kind, tmp_path, demo_folder, workdir, loose_files):
+def test_a_new_plugin_conforms_and_runs(kind, tmp_path, demo_folder, workdir, loose_files, request):
     folder = api.new(kind, f"my-{kind}", tmp_path)
     source = folder / f"fundus_harness_my_{kind}.py"
     assert folder.name == f"fundus-harness-my-{kind}"
     assert kind != "head" or len(source.read_text().splitlines()) <= 25
     found = api.check(f"my-{kind}", plugins=[source])
     assert {one.status for one in found.findings} == {"passed"}
-    settings = {kind: f"my-{kind}", "epochs": 1}
-    rows = api.bench(
-        "demo", only=["densenet121"], settings=settings, data=demo_folder, workdir=workdir
-    ).rows
+    options = {"only": ["densenet121"], "settings": {kind: f"my-{kind}", "epochs": 1}}
+    if kind == "strategy":
+        request.getfixturevalue("without_ray")
+        options = {"only": ["densenet121"], "search": True, "strategy": "my-strategy", "trials": 2}
+    rows = api.bench("demo", data=demo_folder, workdir=workdir, **options).rows
     assert [row.status for row in rows] == ["finished"] * (2 if kind == "ensembler" else 1)
     with pytest.raises(UserError, match="exists already"):
         api.new(kind, f"my-{kind}", tmp_path)
 
 
 def test_a_plugins_backbone_joins_the_search_with_its_space(trainer, tmp_path, loose_files):
-
     api.plugins(plugins=[api.new("backbone", "b", tmp_path) / "fundus_harness_b.py"])
     assert [b.width for b in candidates(trainer).backbones if b.name == "b"] == [32, 64]
 

@@ -21,6 +21,8 @@ GRID = np.array([-12, -4, 4, 12])
 
 
 class Vessels(NamedTuple):
+    """One photograph's map of vessels, and its landmarks with their descriptors."""
+
     contrast: Array  # int8 [SIZE, SIZE]: positive where darker than the surroundings, 0 outside
     points: Array  # uint8 [LANDMARKS, 2]: x and y, the strongest first; unused rows are 0
     upright: Array  # int8 [LANDMARKS, 48]: descriptors, of length 127; unused rows are 0

@@ -21,6 +21,8 @@ class AttentionPooling(Head):
 
 
 class AttentionNetwork(LinearNetwork):
+    """Attention pooling over the feature map, and then a linear layer."""
+
     def __init__(self, shapes: HeadShapes, dropout: float) -> None:
         [features] = shapes.features
         super().__init__(features.summary, shapes, dropout)

@@ -27,6 +27,8 @@ class EnsembleVariant1(CTran):
 
 
 class TwoPaths(HeadNetwork):
+    """A network for each of two backbones, with their outputs weighted by a and b."""
+
     def __init__(self, head: EnsembleVariant1, shapes: HeadShapes) -> None:
         super().__init__()
         self.weights = head.a, 1 - head.a

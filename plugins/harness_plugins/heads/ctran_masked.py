@@ -25,6 +25,8 @@ class MaskedCTran(TransformerHead):
 
 
 class MaskedNetwork(HeadNetwork):
+    """C-Tran's network, with some labels revealed to it in training."""
+
     def __init__(self, head: MaskedCTran, shapes: HeadShapes) -> None:
         super().__init__()
         channels, width = shapes.features[0].channels, head.width

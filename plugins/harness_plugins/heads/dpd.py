@@ -43,6 +43,8 @@ def new_sides(relative_weights: Tensor, side: int, k: float, max_tokens: int) ->
 
 
 class DynamicNetwork(IEViTNetwork):
+    """IEViT's network, with a patch layout that the Dynamic Patch Decomposer learns."""
+
     sides: Tensor
     """The side of the pieces into which each slot is now split."""
 

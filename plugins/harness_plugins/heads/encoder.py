@@ -18,6 +18,8 @@ NARROWER: dict[Fidelity, dict[str, Any]] = {
 
 
 class TransformerHead(Head):
+    """The base of heads with a transformer encoder, and its sizes."""
+
     citation = HYBRID
     space = ENCODER_SPACE
     reduced = NARROWER
@@ -57,6 +59,8 @@ class EncoderLayer(nn.Module):
 
 
 class Encoder(nn.Module):
+    """A stack of transformer layers."""
+
     def __init__(self, head: TransformerHead) -> None:
         super().__init__()
         self.layers = nn.ModuleList(EncoderLayer(head) for _ in range(head.layers))

@@ -42,6 +42,8 @@ class IEViTUnequal(IEViT):
 
 
 class IEViTNetwork(HeadNetwork):
+    """A transformer on image patches, to which each layer appends the backbone's token."""
+
     slots: Tensor
     """The patches that have a position embedding and read-out weights of their own."""
 

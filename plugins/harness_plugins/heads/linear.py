@@ -19,6 +19,8 @@ class Linear(Head):
 
 
 class LinearNetwork(HeadNetwork):
+    """One linear layer on the pooled features."""
+
     def __init__(self, width: int, shapes: HeadShapes, dropout: float) -> None:
         super().__init__()
         self.dropout, self.out = nn.Dropout(dropout), nn.Linear(width, shapes.outputs)

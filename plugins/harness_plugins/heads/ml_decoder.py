@@ -26,6 +26,8 @@ class MLDecoder(Head):
 
 
 class DecoderNetwork(HeadNetwork):
+    """ML-Decoder's network: fixed queries that attend to the feature map."""
+
     queries: Tensor
 
     def __init__(self, shapes: HeadShapes, width: int, dropout: float) -> None:

@@ -27,6 +27,8 @@ ByPart = str | dict[Part, str]
 
 
 class Described(Dataset):
+    """The base of datasets that a benchmark file describes."""
+
     task: TaskKind = "multi-class"
     images: ByPart = "."
     classes: Values = ()

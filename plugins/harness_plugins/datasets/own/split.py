@@ -11,6 +11,8 @@ from harness_plugins.datasets.own.cells import Cells, Values, dates, meets, mist
 
 
 class Split(BaseModel):
+    """The rule by which a table's column assigns rows to parts."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     column: str
