@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from harness.benchmark.clock import Clock
 from harness.config.benchmark import load_benchmark
-from harness.config.options import Options
+from harness.config.options import DataSelection, Options
 from harness.errors import UserError, unknown_name
 from harness.interfaces.component import Fidelity
 from harness.registry import invalid, registry
@@ -322,7 +322,7 @@ def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
     return load_benchmark(benchmark).name
 
 
-def _board(benchmark: Where, options: Options, keep: str | None = None) -> Report:
+def _board(benchmark: Where, options: DataSelection, keep: str | None = None) -> Report:
     from harness.reporting.current import Results
     from harness.reporting.leaderboard import rank
     from harness.tracking.store import Tracker
@@ -332,7 +332,7 @@ def _board(benchmark: Where, options: Options, keep: str | None = None) -> Repor
     return rank(name, Results(tracker, tracker.rows(), source).rows, keep)
 
 
-def _source(benchmark: Where, options: Options, workspace: Workspace) -> "Source | None":
+def _source(benchmark: Where, options: DataSelection, workspace: Workspace) -> "Source | None":
     """The benchmark's data, if the user has named a folder or a file that names one."""
     from harness.data.prepare import locate
     from harness.evaluation.evaluation_set import Source
@@ -346,7 +346,7 @@ def _source(benchmark: Where, options: Options, workspace: Workspace) -> "Source
     return Source(dataset=dataset.spec(), folder=folder)
 
 
-def _cases(benchmark: Where, options: Options) -> "EvaluationSet":
+def _cases(benchmark: Where, options: DataSelection) -> "EvaluationSet":
     from harness.benchmark.setup import load_data, load_scorer, open_workspace
     from harness.data.audit import audit
     from harness.evaluation.evaluation_set import EvaluationSet
@@ -357,7 +357,7 @@ def _cases(benchmark: Where, options: Options) -> "EvaluationSet":
     return EvaluationSet.of(data, audit(data), load_scorer(loaded, data.task))
 
 
-def _model(run: Where, options: Options) -> "SavedModel":
+def _model(run: Where, options: DataSelection) -> "SavedModel":
     from harness.inference.locate import model_folder
     from harness.inference.saved import SavedModel
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from harness.benchmark.setup import open_workspace
 from harness.config.benchmark import Benchmark
-from harness.config.options import Options
+from harness.config.options import DataSelection
 from harness.data.prepare import fetch, locate
 from harness.data.remote import USER_AGENT
 from harness.errors import UserError
@@ -33,7 +33,9 @@ class Downloads(BaseModel):
     """What could not be had, and why."""
 
 
-def download(benchmark: Benchmark, options: Options, backbones: Iterable[Backbone]) -> Downloads:
+def download(
+    benchmark: Benchmark, options: DataSelection, backbones: Iterable[Backbone]
+) -> Downloads:
     workspace = open_workspace(benchmark, options)
     dataset, folder = locate(benchmark, options, workspace)
     missing = {}
@@ -56,7 +58,9 @@ def download(benchmark: Benchmark, options: Options, backbones: Iterable[Backbon
     )
 
 
-def require_inputs(benchmark: Benchmark, options: Options, backbones: Iterable[Backbone]) -> None:
+def require_inputs(
+    benchmark: Benchmark, options: DataSelection, backbones: Iterable[Backbone]
+) -> None:
     """If something must be downloaded and there is no network, list all that is missing."""
     workspace = Workspace.find(options.workdir)
     dataset, folder = locate(benchmark, options, workspace)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.benchmark.clock import Clock
 from harness.config.benchmark import DEFAULTS, Benchmark
-from harness.config.options import Options
+from harness.config.options import DataSelection
 from harness.data.prepare import Data, fetch, locate, prepare
 from harness.errors import UserError
 from harness.evaluation.scoring import Scorer
@@ -15,7 +15,7 @@ from harness.registry import build, check_task
 from harness.storage.workspace import Workspace
 
 
-def open_workspace(benchmark: Benchmark, options: Options) -> Workspace:
+def open_workspace(benchmark: Benchmark, options: DataSelection) -> Workspace:
     """The work directory, created if need be, though never within the data folder."""
     planned = Workspace.find(options.workdir, options.cache_dir)
     dataset, folder = locate(benchmark, options, planned)
@@ -34,7 +34,12 @@ def open_workspace(benchmark: Benchmark, options: Options) -> Workspace:
 
 
 def load_data(
-    benchmark: Benchmark, options: Options, workspace: Workspace, clock: Clock, *, lenient: bool
+    benchmark: Benchmark,
+    options: DataSelection,
+    workspace: Workspace,
+    clock: Clock,
+    *,
+    lenient: bool,
 ) -> Data:
     dataset, folder = locate(benchmark, options, workspace)
     with clock.paused():

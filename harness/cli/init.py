@@ -48,7 +48,7 @@ def init(
 ) -> None:
     """Write a benchmark file for your own images and labels."""
     from harness.drafting.document import document
-    from harness.drafting.draft import Options
+    from harness.drafting.draft import DraftOptions
     from harness.drafting.infer import infer
     from harness.drafting.summary import cautions, findings
     from harness.errors import UserError
@@ -67,7 +67,7 @@ def init(
         raise UserError(f"--out must name a file that ends in .toml; got {out}.")
     if out.exists() and not force:
         raise UserError(f"{out} exists. Pass --force to replace it, or --out to write another.")
-    options = Options(
+    options = DraftOptions(
         table=tuple(table or ()),
         sheet=sheet,
         folders=folders,

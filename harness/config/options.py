@@ -22,38 +22,20 @@ LONGEST_HOURS = 24 * 365
 Word = Annotated[str, Field(min_length=1)]
 
 
-class Options(BaseModel):
-    """The fields are the command line's options of the same names."""
-
+class _Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+    settings: dict[str, Any] = {}
+    """From `--set`. A dotted key is a parameter of a component, or of the dataset."""
+
+
+class DataSelection(_Settings):
+    """The options that say where the data is, how it is split, and where results are stored."""
 
     data: Path | None = None
     workdir: Path = DEFAULT_WORKDIR
     cache_dir: Path | None = None
-    plugins: list[Path] = []
     split: str | None = Field(None, pattern=f"^{SPLIT_NAME}$")
-    only: list[Word] = []
-    fidelity: Fidelity | None = None
-    protocol: Protocol = "held-out"
-    settings: dict[str, Any] = {}
-    """From `--set`. A dotted key is a parameter of a component, or of the dataset."""
-    substitutes: dict[str, str] = {}
-    seed: int = Field(0, ge=0, le=LARGEST_SEED)
-    seeds: int = Field(1, ge=1, le=MOST_SEEDS)
-    folds: int | None = Field(None, ge=2, le=20)
-    vary: dict[str, list[Any]] = Field({}, max_length=1)
-    """A setting, and the values that are each tuned alike."""
-    validation_only: bool = False
-    skip_missing_images: bool = False
-    patient_data: bool = False
-    """Whether ids and images may go to a team's MLflow server."""
-
-    strategy: Word | None = None
-    budget: str | None = None
-    trials: int | None = Field(None, ge=1, le=1_000_000)
-    workers: int | None = Field(None, ge=1, le=1024)
-    ray_address: Word | None = None
-    stall_limit: str | None = None
 
     @field_validator("data", "workdir", "cache_dir", mode="before")
     @classmethod
@@ -62,20 +44,6 @@ class Options(BaseModel):
             raise ValueError("name a folder")
         return path
 
-    @field_validator("budget", "stall_limit")
-    @classmethod
-    def _is_a_time(cls, text: str | None) -> str | None:
-        if text is not None:
-            parse_duration(text)
-        return text
-
-    @field_validator("vary")
-    @classmethod
-    def _has_values(cls, vary: dict[str, list[Any]]) -> dict[str, list[Any]]:
-        if any(not values or "" in values for values in vary.values()):
-            raise ValueError("list the values, as in head=linear,attention")
-        return vary
-
     @property
     def dataset_settings(self) -> dict[str, Any]:
         return {
@@ -83,6 +51,22 @@ class Options(BaseModel):
             for key, value in self.settings.items()
             if key.startswith("dataset.")
         }
+
+
+class RecipeSelection(_Settings):
+    """The options that choose a benchmark's recipes, and change them."""
+
+    only: list[Word] = []
+    substitutes: dict[str, str] = {}
+    vary: dict[str, list[Any]] = Field({}, max_length=1)
+    """A setting, and the values that are each tuned alike."""
+
+    @field_validator("vary")
+    @classmethod
+    def _has_values(cls, vary: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        if any(not values or "" in values for values in vary.values()):
+            raise ValueError("list the values, as in head=linear,attention")
+        return vary
 
     @property
     def recipe_settings(self) -> dict[str, Any]:
@@ -96,6 +80,35 @@ class Options(BaseModel):
     @property
     def changes(self) -> list[str]:
         return [f"{key}={value}" for key, value in sorted(self.settings.items())]
+
+
+class Options(DataSelection, RecipeSelection):
+    """All the command line's options, by the same names. Only `bench` needs them all."""
+
+    plugins: list[Path] = []
+    fidelity: Fidelity | None = None
+    protocol: Protocol = "held-out"
+    seed: int = Field(0, ge=0, le=LARGEST_SEED)
+    seeds: int = Field(1, ge=1, le=MOST_SEEDS)
+    folds: int | None = Field(None, ge=2, le=20)
+    validation_only: bool = False
+    skip_missing_images: bool = False
+    patient_data: bool = False
+    """Whether ids and images may go to a team's MLflow server."""
+
+    strategy: Word | None = None
+    budget: str | None = None
+    trials: int | None = Field(None, ge=1, le=1_000_000)
+    workers: int | None = Field(None, ge=1, le=1024)
+    ray_address: Word | None = None
+    stall_limit: str | None = None
+
+    @field_validator("budget", "stall_limit")
+    @classmethod
+    def _is_a_time(cls, text: str | None) -> str | None:
+        if text is not None:
+            parse_duration(text)
+        return text
 
 
 def parse_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:

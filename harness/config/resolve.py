@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from harness.config.benchmark import DEFAULTS, Benchmark, Table, as_table
-from harness.config.options import Options
+from harness.config.options import RecipeSelection
 from harness.config.recipe import Recipe, listed
 from harness.errors import UserError, unknown_name
 from harness.interfaces.backbone import Backbone
@@ -52,7 +52,9 @@ class Entry:
         return [backbone for recipe in self.recipes for backbone in recipe.backbone]
 
 
-def resolve_entries(benchmark: Benchmark, options: Options, fidelity: Fidelity) -> list[Entry]:
+def resolve_entries(
+    benchmark: Benchmark, options: RecipeSelection, fidelity: Fidelity
+) -> list[Entry]:
     used = {
         _name(spec)
         for table in benchmark.recipes.values()
@@ -71,23 +73,23 @@ def resolve_entries(benchmark: Benchmark, options: Options, fidelity: Fidelity) 
     return entries
 
 
-def _named(benchmark: Benchmark, name: str, options: Options, fidelity: Fidelity) -> Entry:
+def _named(benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: Fidelity) -> Entry:
     """The entry, with a name, title, published figures and changes that are true of it."""
     entry = _entry(benchmark, name, options, fidelity)
 
     def same(other: Entry | None) -> bool:
         return other is not None and other.training == entry.training
 
-    def resolved(name: str, options: Options) -> Entry | None:
+    def resolved(name: str, options: RecipeSelection) -> Entry | None:
         try:
             return _entry(benchmark, name, options, fidelity)
         except UserError:  # it needs a setting, or a plugin that isn't there
             return None
 
-    if same(written := resolved(name, Options())):
+    if same(written := resolved(name, RecipeSelection())):
         return replace(entry, substituted=())
     for other in benchmark.recipes:
-        if (twin := resolved(other, Options())) and same(twin):
+        if (twin := resolved(other, RecipeSelection())) and same(twin):
             return replace(twin, recipes=entry.recipes)
     for key in list(options.settings):
         rest = {k: value for k, value in options.settings.items() if k != key}
@@ -105,7 +107,7 @@ def _about_ensembler(settings: Table) -> Table:
     return {key: value for key, value in settings.items() if key.partition(".")[0] == "ensembler"}
 
 
-def _entry(benchmark: Benchmark, name: str, options: Options, fidelity: Fidelity) -> Entry:
+def _entry(benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: Fidelity) -> Entry:
     table = _table(benchmark, name)
     ensembler, members = None, [name]
     asked = _about_ensembler(options.settings)

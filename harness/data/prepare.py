@@ -12,7 +12,7 @@ import numpy as np
 
 from harness import allocation
 from harness.config.benchmark import Benchmark, SplitSection, as_table
-from harness.config.options import Options
+from harness.config.options import DataSelection
 from harness.data.duplicates import Pair, UnreadableImagesError, find_duplicates
 from harness.data.saved_split import Images, SavedSplit
 from harness.data.split import PARTS, link, stratify
@@ -99,7 +99,9 @@ def fold_of(data: Data, fold: int, folds: int, shares: SplitSection) -> Data:
     )
 
 
-def locate(benchmark: Benchmark, options: Options, workspace: Workspace) -> tuple[Dataset, Path]:
+def locate(
+    benchmark: Benchmark, options: DataSelection, workspace: Workspace
+) -> tuple[Dataset, Path]:
     """The dataset and its folder. One that the user didn't name may be yet to fetch."""
     named = options.settings.get("dataset", benchmark.dataset)
     dataset = build(Dataset, as_table(named) | options.dataset_settings)

@@ -7,7 +7,7 @@ from typing import Any
 from harness.data.tables import is_unknown, parse_flag, spellings
 from harness.data.words import says
 from harness.drafting import names
-from harness.drafting.draft import Draft, Options, listed, question
+from harness.drafting.draft import Draft, DraftOptions, listed, question
 from harness.errors import first_few
 
 ICDR = ["0", "1", "2", "3", "4"]
@@ -25,7 +25,7 @@ def distinct(cells: Iterable[str]) -> list[str]:
     return sorted(spellings(cell for cell in set(cells) if not is_unknown(cell)).values())
 
 
-def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: Options) -> None:
+def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: DraftOptions) -> None:
     """Add the task, the order of the classes and the positive one. `title` says where they are."""
     values = distinct(cells)
     found: dict[str, Any] = {"task": options.task or "multi-class"}

@@ -10,7 +10,7 @@ from harness.errors import UserError
 
 
 @dataclass(frozen=True)
-class Options:
+class DraftOptions:
     """The command's options. Whatever is empty is inferred."""
 
     table: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ def question(text: str, option: str, choices: Iterable[str]) -> UserError:
     return UserError("\n".join([f"{text} Run the command again with one of:", *lines[:12], *rest]))
 
 
-def is_declared_unknown(cell: str, options: Options) -> bool:
+def is_declared_unknown(cell: str, options: DraftOptions) -> bool:
     return comparable(cell) in map(comparable, listed(options.unknown))
 
 

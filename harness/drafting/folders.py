@@ -7,13 +7,13 @@ from pathlib import Path
 from harness.data.words import part_named, says
 from harness.drafting import names
 from harness.drafting.classes import describe_classes
-from harness.drafting.draft import Draft, Options, is_declared_unknown
+from harness.drafting.draft import Draft, DraftOptions, is_declared_unknown
 from harness.errors import UserError, first_few
 
 NO_CLASSES = "images imgs masks left right od os original cropped resized"
 
 
-def draft_folders(folder: Path, images: Sequence[Path], options: Options) -> Draft | None:
+def draft_folders(folder: Path, images: Sequence[Path], options: DraftOptions) -> Draft | None:
     """None if the folders don't look like classes."""
     for option in ("id", "labels", "patient", "split", "test", "sheet"):
         if getattr(options, option):

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import get_args
 
 from harness.data.folders import files_under, is_image
-from harness.drafting.draft import Draft, Options, listed
+from harness.drafting.draft import Draft, DraftOptions, listed
 from harness.drafting.folders import draft_folders
 from harness.drafting.table import NoTableError, draft_table
 from harness.errors import UserError, unknown_name
@@ -13,7 +13,7 @@ from harness.interfaces.task import TaskKind
 from harness.registry import build
 
 
-def infer(folder: Path, options: Options) -> tuple[Draft, Listing]:
+def infer(folder: Path, options: DraftOptions) -> tuple[Draft, Listing]:
     if options.task and options.task not in get_args(TaskKind):
         raise unknown_name("task", options.task, get_args(TaskKind))
     if options.folders and options.table:
@@ -26,7 +26,7 @@ def infer(folder: Path, options: Options) -> tuple[Draft, Listing]:
     return draft, build(Dataset, draft.dataset).read(folder)
 
 
-def _draft(folder: Path, options: Options) -> Draft:
+def _draft(folder: Path, options: DraftOptions) -> Draft:
     files = files_under(folder)
     home = folder / (options.images or "")
     images = list(filter(is_image, files_under(home) if options.images else files))

@@ -8,7 +8,7 @@ from harness.data.tables import folded_name, parse_flag, without_decimals
 from harness.data.words import says, words_in
 from harness.drafting import names
 from harness.drafting.classes import describe_classes, distinct
-from harness.drafting.draft import Draft, Options, is_declared_unknown, listed, question
+from harness.drafting.draft import Draft, DraftOptions, is_declared_unknown, listed, question
 from harness.errors import UserError, first_few, unknown_name
 
 MOST_CLASSES = 100
@@ -22,7 +22,7 @@ def column_named(table: pd.DataFrame, name: str) -> str:
 
 
 def describe_labels(
-    draft: Draft, table: pd.DataFrame, free: Sequence[str], options: Options
+    draft: Draft, table: pd.DataFrame, free: Sequence[str], options: DraftOptions
 ) -> None:
     """Add the labels and the task. `free` are the columns that have no other use."""
     if options.unknown:

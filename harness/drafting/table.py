@@ -13,7 +13,7 @@ from harness.data.tables import SUFFIXES, folded_name, read_table
 from harness.data.words import PARTS, part_named, says, words_in
 from harness.drafting import names
 from harness.drafting.classes import distinct
-from harness.drafting.draft import Draft, Options, listed, question
+from harness.drafting.draft import Draft, DraftOptions, listed, question
 from harness.drafting.ids import by_eye, find_ids
 from harness.drafting.labels import column_named, describe_labels
 from harness.errors import UserError, first_few
@@ -24,7 +24,7 @@ class NoTableError(UserError):
     """No table names the images. The message says what is wrong with each, if there is any."""
 
 
-def draft_table(folder: Path, files: Sequence[Path], options: Options) -> Draft:
+def draft_table(folder: Path, files: Sequence[Path], options: DraftOptions) -> Draft:
     index = ImageIndex(folder / options.images) if options.images else ImageIndex(folder, files)
     draft = Draft({"name": "table"})
     tables, ids = _tables(draft, folder, files, index, options)
@@ -54,7 +54,7 @@ def draft_table(folder: Path, files: Sequence[Path], options: Options) -> Draft:
 
 
 def _tables(
-    draft: Draft, folder: Path, files: Sequence[Path], index: ImageIndex, options: Options
+    draft: Draft, folder: Path, files: Sequence[Path], index: ImageIndex, options: DraftOptions
 ) -> tuple[dict[Path, pd.DataFrame], dict[str, Any]]:
     """The tables that name images, and how the first of them does."""
     paths = [folder / t if (folder / t).exists() else Path(t).resolve() for t in options.table]
@@ -86,7 +86,7 @@ def _tables(
 
 
 def _describe_files(
-    draft: Draft, folder: Path, tables: Sequence[Path], index: ImageIndex, options: Options
+    draft: Draft, folder: Path, tables: Sequence[Path], index: ImageIndex, options: DraftOptions
 ) -> None:
     """Add `table`, `sheet` and `images`."""
     spelled = {path: _relative(path, folder) for path in tables}
@@ -139,7 +139,7 @@ def _part_in(path: Path) -> tuple[Part | None, Path]:
 
 
 def _patient(
-    table: pd.DataFrame, free: Sequence[str], ids: dict[str, Any], options: Options
+    table: pd.DataFrame, free: Sequence[str], ids: dict[str, Any], options: DraftOptions
 ) -> dict[str, str]:
     if options.patient_pattern:
         return {"patient_pattern": options.patient_pattern}
@@ -165,7 +165,9 @@ def _patient(
     return {"patient_pattern": pattern} if pattern else {}
 
 
-def _split(table: pd.DataFrame, free: Sequence[str], options: Options) -> dict[str, Any] | None:
+def _split(
+    table: pd.DataFrame, free: Sequence[str], options: DraftOptions
+) -> dict[str, Any] | None:
     if options.split == "none":
         return None
     if not options.split:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from harness.config.benchmark import DEFAULTS, Benchmark, Table, as_table
-from harness.config.options import Options
+from harness.config.options import RecipeSelection
 from harness.config.recipe import FINE_TUNING_ONLY, Recipe, listed
 from harness.config.resolve import override, resolve, resolve_entries
 from harness.errors import UserError
@@ -22,7 +22,7 @@ CHOSEN = ("backbone", "head", "sampler", "ensembler")
 COMPONENTS = (*CHOSEN, "loss", "augmentation", "preprocess")
 
 
-def with_pins(benchmark: Benchmark, options: Options) -> Options:
+def with_pins(benchmark: Benchmark, options: RecipeSelection) -> RecipeSelection:
     """The options, with the benchmark's `[search] recipe` beneath their settings."""
     settings: Table = {}
     for layer in benchmark.search.recipe, options.recipe_settings:
@@ -39,7 +39,7 @@ def with_pins(benchmark: Benchmark, options: Options) -> Options:
 
 
 def find_candidates(
-    benchmark: Benchmark, options: Options, fidelity: Fidelity, task: Task, resplit: bool
+    benchmark: Benchmark, options: RecipeSelection, fidelity: Fidelity, task: Task, resplit: bool
 ) -> Candidates:
     options = with_pins(benchmark, options)
     section, settings, defaults = benchmark.search, options.settings, DEFAULTS["search"]
@@ -121,7 +121,7 @@ def _variants(base: Recipe, settings: Table, one_recipe: bool) -> Iterator[Table
 
 
 def find_backbones(
-    benchmark: Benchmark, options: Options, fidelity: Fidelity, task: Task | None
+    benchmark: Benchmark, options: RecipeSelection, fidelity: Fidelity, task: Task | None
 ) -> list[Backbone]:
     """Without a task, those of every task: this is asked before there is any data."""
     options = with_pins(benchmark, options)

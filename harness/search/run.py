@@ -13,7 +13,7 @@ from harness.benchmark.inputs import require_inputs
 from harness.benchmark.publish import describe, publish, recording
 from harness.benchmark.stored import model_key, result_key, reword, stored_row
 from harness.config.benchmark import DEFAULTS, Benchmark
-from harness.config.options import Options, parse_duration
+from harness.config.options import Options, RecipeSelection, parse_duration
 from harness.config.recipe import FINE_TUNING_ONLY
 from harness.config.resolve import resolve_entries
 from harness.errors import UserError
@@ -62,7 +62,7 @@ def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[R
     seeds = range(options.seed, options.seed + options.seeds)
     each = [options.model_copy(update={"settings": options.settings | one}) for one in variants]
     for one in each:
-        _check_acting(benchmark, one, strategy.trials_to_fine_tune)
+        _check_acting(benchmark, one, options.trials, strategy.trials_to_fine_tune)
     fidelity = search_fidelity(benchmark, options.fidelity)
     needed = [b for one in each for b in find_backbones(benchmark, one, fidelity, None)]
     with clock.paused():
@@ -91,7 +91,9 @@ def _check_varied(key: str) -> None:
         raise UserError(f"--vary compares on one dataset, so it can't vary {key}.")
 
 
-def _check_acting(benchmark: Benchmark, options: Options, fewest: int) -> None:
+def _check_acting(
+    benchmark: Benchmark, options: RecipeSelection, trials: int | None, fewest: int
+) -> None:
     """Refuse a setting for fine-tuning, in a search that can have none."""
     settings = with_pins(benchmark, options).settings
     never = settings.get("unfreeze") == 0
@@ -99,7 +101,7 @@ def _check_acting(benchmark: Benchmark, options: Options, fewest: int) -> None:
     if settings.get("views") == 1:
         keys += [key for key in options.vary if key.partition(".")[0] == "augmentation"]
     for key in keys:
-        if not never and (options.trials or math.inf) < fewest:
+        if not never and (trials or math.inf) < fewest:
             raise UserError(f"{key} acts in fine-tuning, which needs --trials {fewest}.")
         if never and key != "unfreeze" and "unfreeze" not in options.vary:
             raise UserError(f"{key} acts in fine-tuning, which unfreeze=0 rules out.")

@@ -8,7 +8,7 @@ import numpy as np
 from optuna.storages import InMemoryStorage
 
 from harness.config.benchmark import Benchmark, SearchSection
-from harness.config.options import Options
+from harness.config.options import RecipeSelection
 from harness.execution.jobs import EnsembleJob, TrainJob, TrialJob, Update, record_end
 from harness.execution.pool import share_out
 from harness.interfaces.task import Task
@@ -30,7 +30,7 @@ def example_candidates(**settings: object) -> Candidates:
     section = SearchSection(backbones=["test_vit", "test_resnet"], recipe=settings)
     benchmark = Benchmark(name="example", dataset="demo", search=section)
     task = Task("multi-label", ("A", "B", "C"))
-    return find_candidates(benchmark, Options(), "smoke", task, resplit=False)
+    return find_candidates(benchmark, RecipeSelection(), "smoke", task, resplit=False)
 
 
 def example_state(
