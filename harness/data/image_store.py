@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 
 import cv2
@@ -56,8 +57,9 @@ class ImageStore:
             if self.origin:
                 return {"pixels": self.origin.images(self.steps, self.size, missing)}
             with ThreadPoolExecutor(cv2.getNumThreads()) as pool:
-                images = pool.map(self.load, [path_of[digest] for digest in missing])
-            return {"pixels": np.stack(list(images))}
+                # In this context, so that a step finds its weights where the command does.
+                images = [pool.submit(copy_context().run, self.load, path_of[d]) for d in missing]
+            return {"pixels": np.stack([image.result() for image in images])}
 
         self._rows.fill(digests, compute, "Preparing images")
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Container, Generator, Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal
 
 from harness.errors import FatalError, UserError, one_line
 from harness.execution.jobs import (
@@ -13,6 +13,7 @@ from harness.execution.jobs import (
     Queue,
     RefitJob,
     TableJob,
+    TimedJob,
     TrainJob,
     Update,
     record_end,
@@ -20,9 +21,7 @@ from harness.execution.jobs import (
 from harness.interfaces.ensembler import Ensembler
 from harness.registry import build
 from harness.storage.files import needing_room
-from harness.training import hardware
 from harness.training.backbones import forget_backbones
-from harness.training.devices import is_unrecoverable
 from harness.training.fits import Fit
 from harness.training.model import Model
 from harness.training.sizing import affordable
@@ -41,12 +40,12 @@ def run_in_process(queue: Queue, trainers: Sequence[Trainer]) -> None:
                 if queue.prunes(number, update):
                     break
                 queue.record(number, update)
+        free_memory(job, update)
         record_end(queue, number, update)
 
 
 def perform(trainer: Trainer, job: Job) -> Generator[Update, None, None]:
     """The job's updates. The last is the only one that isn't running."""
-    hardware.use_threads(job.threads)
     with needing_room(trainer.workspace.root):
         match job:
             case EnsembleJob():
@@ -62,17 +61,20 @@ def perform(trainer: Trainer, job: Job) -> Generator[Update, None, None]:
             case TrainJob():
                 fit, last = yield from _train_in_time(trainer, job)
                 last = _scored(Model.of(trainer, [fit], None), last)
-    if not (isinstance(job, EnsembleJob) or job.recipe.frozen):
-        forget_backbones()
     yield last
 
 
 def failure(error: Exception) -> Update:
     """The last update of a job that raised."""
-    stopped = isinstance(error, FatalError)
-    if not (stopped or is_unrecoverable(error)):
+    state: Literal["stopped", "failed"] = "stopped" if isinstance(error, FatalError) else "failed"
+    return Update(state=state, error=one_line(error))
+
+
+def free_memory(job: Job | None, last: Update) -> None:
+    """After a job that was large or failed. Its updates and its error must have been let go of."""
+    large = isinstance(job, TimedJob | TableJob) and not job.recipe.frozen
+    if (large or last.error) and last.state != "stopped":
         forget_backbones()
-    return Update(state="stopped" if stopped else "failed", error=one_line(error))
 
 
 def _next(updates: Iterator[Update]) -> Update:

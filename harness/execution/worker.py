@@ -2,7 +2,8 @@
 
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from harness.execution.artifacts import RemoteOrigin
 from harness.execution.context import WorkerContext
 from harness.execution.jobs import Update, read_job
 from harness.execution.nodes import enter_node, this_node
-from harness.execution.perform import failure, perform
+from harness.execution.perform import failure, free_memory, perform
 from harness.heartbeat import watched
 from harness.storage.workspace import Workspace
 from harness.training import hardware
@@ -58,20 +59,25 @@ class Worker(tune.Trainable):
         scratch = Workspace(folder, folder / "cache", RemoteOrigin(self.server, folder))
         return [replace(trainer, workspace=scratch) for trainer in trainers]
 
-    def _updates(self, job_json: str) -> Iterator[Update]:
+    def _updates(self, job_json: str) -> Generator[Update, None, None]:
         """The job's updates. A fault is one too."""
+        job, last = None, Update()
         try:
             hardware.share_gpu(self.gpu)  # here, so that an unusable GPU is reported
-            trainers = self.trainers  # before the job is read, since that loads the plugin files
-            job = read_job(job_json)
-            updates = perform(trainers[job.fold], job)
-            while True:
-                with watched(self.context.stall_limit), self.context.using_weights(self.folder):
-                    last = next(updates)
-                if last.state != "running":
-                    break
-                yield last
-            updates.close()
+            with self.context.using_weights(self.folder):
+                trainers = self.trainers  # before the job is read, since that loads plugin files
+                job = read_job(job_json)
+            hardware.use_threads(job.threads)
+            with closing(perform(trainers[job.fold], job)) as updates:
+                while True:
+                    with watched(self.context.stall_limit), self.context.using_weights(self.folder):
+                        last = next(updates)
+                    if last.state != "running":
+                        break
+                    yield last
         except Exception as error:
             self.spoilt, last = is_unrecoverable(error), failure(error)
+        finally:  # also when it is pruned, and so closed
+            if not self.spoilt:
+                free_memory(job, last)
         yield last

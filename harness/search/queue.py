@@ -79,8 +79,8 @@ class TrialQueue:
         if update.state != "cut short" or self._state.candidates.pinned_epochs is None:
             return {}
         why = "The pinned epochs don't fit in the time. Give a larger --budget, or fewer epochs."
-        end: Table = {"state": "pruned"} if _is_prunable(job) else {"state": "failed", "error": why}
-        return end | {"curves": update.curves[:-1]}
+        state = "pruned" if _is_prunable(job) else "failed"
+        return {"state": state, "error": why, "curves": update.curves[:-1]}
 
 
 def _is_prunable(job: TrialJob) -> bool:

@@ -62,7 +62,7 @@ def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[R
     seeds = range(options.seed, options.seed + options.seeds)
     each = [options.model_copy(update={"settings": options.settings | one}) for one in variants]
     for one in each:
-        _check_acting(benchmark, one, options.trials, strategy.trials_to_fine_tune)
+        _check_acting(benchmark, one, options.trials, strategy)
     fidelity = search_fidelity(benchmark, options.fidelity)
     needed = [b for one in each for b in find_backbones(benchmark, one, fidelity, None)]
     with clock.paused():
@@ -92,10 +92,12 @@ def _check_varied(key: str) -> None:
 
 
 def _check_acting(
-    benchmark: Benchmark, options: RecipeSelection, trials: int | None, fewest: int
+    benchmark: Benchmark, options: RecipeSelection, trials: int | None, strategy: Strategy
 ) -> None:
-    """Refuse a setting for fine-tuning, in a search that can have none."""
-    settings = with_pins(benchmark, options).settings
+    """Refuse a setting for fine-tuning or for ensembles, in a search that can have none."""
+    settings, fewest = with_pins(benchmark, options).settings, strategy.trials_to_fine_tune
+    if not strategy.ensembles and any(k.partition(".")[0] == "ensembler" for k in options.settings):
+        raise UserError(f"The {strategy.name} strategy makes no ensemble, so it has no ensembler.")
     never = settings.get("unfreeze") == 0
     keys = [key for key in options.settings if key in FINE_TUNING_ONLY]
     if settings.get("views") == 1:
@@ -210,7 +212,7 @@ class Search:
         say(f"Ray is up: {executor.pool}. Scores are validation {trainer.scorer.primary}.")
         trials, epochs = self.options.trials, candidates.pinned_epochs
         state = SearchState(candidates, plan, executor.pool, trials, self.last_fits, history)
-        cleaner = WeightCleaner(self.strategy, history, trainer)
+        cleaner = WeightCleaner(self._wanted, history, trainer)
         logger = TrialLogger(session, history, parent, cleaner.after)
         queue = TrialQueue(self.strategy, state, lambda: clock.elapsed, logger)
         least = 1 if history.found("heads", "fine-tuning") else FIRST_TRIAL_SECONDS
@@ -242,7 +244,7 @@ class Search:
         say(f"Plan for {' or '.join(limits)}{going_on}:")
         say(f"  Features at {candidates.base.image_size} px: {backbones}")
         say(f"  Heads: {', '.join(labels(candidates.heads))}")
-        if candidates.ensemblers:
+        if candidates.ensemblers and self.strategy.ensembles:
             say(f"  Ensemblers: {', '.join(o.component.name for o in candidates.ensemblers)}")
         say(f"  Strategy: {self.strategy.name}. {summary(type(self.strategy))}")
 
@@ -252,6 +254,9 @@ class Search:
             return next(iter(self.strategy.shortlist(history)), None)
         tuned = self.candidates.fine_tunes and any(k in FINE_TUNING_ONLY for k in self.options.vary)
         return history.best(only_fine_tunings=tuned)
+
+    def _wanted(self, history: TrialHistory) -> list[Trial]:
+        return [t for t in (self._winner(history), *self.strategy.shortlist(history)) if t]
 
     def _publish(self, history: TrialHistory, parent: Run, seconds: float) -> Row:
         session, row = self.session, self.row

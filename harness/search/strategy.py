@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from harness.config.benchmark import Table
 from harness.config.recipe import Recipe
@@ -44,9 +45,12 @@ class SearchState:
     @property
     def seconds_to_train(self) -> float:
         """`seconds_left`, less the time for the costliest fine-tuning so far to predict."""
-        recipes = (trial.recipe for trial in self.history.counted("fine-tuning"))
+        recipes = [trial.recipe for trial in self.history.counted("fine-tuning")]
+        # Costs were measured with the whole machine, and a worker validates with its own share.
         costs = (
-            sum(self.plan.predicting(r, part) for part in ("validation", "test")) for r in recipes
+            self.pool.workers * self.plan.predicting(r, "validation")
+            + self.plan.predicting(r, "test")
+            for r in recipes
         )
         return self.seconds_left - max(costs, default=0)
 
@@ -74,16 +78,19 @@ class Strategy(Component):
     """A search's policy. It only decides: it reads no clock, file or device, and keeps no state."""
 
     kind = "strategy"
+    ensembles: ClassVar[bool] = False
+    """Whether it proposes ensembles. If not, a setting for the ensembler is refused."""
 
     @abstractmethod
     def propose(self, state: SearchState) -> Proposal | None:
         """The trial for a free worker. None waits for those running, or else ends the search."""
 
     def allot(self, job: TrialJob, state: SearchState) -> None:
-        """Set the threads and the time of a job that starts now, or resumes."""
+        """Set the threads and the time of a job that starts now: by default, half of the rest."""
         job.threads = state.pool.threads
         if not isinstance(job, EnsembleJob):
-            job.seconds = max(state.seconds_to_train, 1) if state.plan.budget else None
+            # Not all of it: a job's time runs only once its worker has started.
+            job.seconds = max(state.seconds_to_train / 2, 1) if state.plan.budget else None
 
     def shortlist(self, history: TrialHistory) -> list[Trial]:
         """The winner so far, then any other trials whose weights are to be kept."""

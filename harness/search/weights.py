@@ -1,16 +1,22 @@
 """Keeping only the trained weights that a search may still want."""
 
+from collections.abc import Callable
+
 from harness.execution.jobs import EnsembleJob
 from harness.search.history import Trial, TrialHistory
-from harness.search.strategy import Strategy
 from harness.training.trainer import Trainer
 
 
 class WeightCleaner:
     """Deletes weights that leave the shortlist. A model that comes back is trained again."""
 
-    def __init__(self, strategy: Strategy, history: TrialHistory, trainer: Trainer) -> None:
-        self._strategy, self._history, self._trainer = strategy, history, trainer
+    def __init__(
+        self,
+        shortlist: Callable[[TrialHistory], list[Trial]],
+        history: TrialHistory,
+        trainer: Trainer,
+    ) -> None:
+        self._shortlist, self._history, self._trainer = shortlist, history, trainer
         self._kept = self._wanted()
 
     def after(self, trial: Trial) -> None:
@@ -27,5 +33,5 @@ class WeightCleaner:
             self._trainer.fits.discard_weights(fit)
 
     def _wanted(self) -> set[str]:
-        fits = [fit for trial in self._strategy.shortlist(self._history) for fit in trial.members]
+        fits = [fit for trial in self._shortlist(self._history) for fit in trial.members]
         return {*fits, *self._history.refitted(fits)}

@@ -20,7 +20,8 @@ from harness.search.queue import TrialListener, TrialQueue
 from harness.search.strategy import SearchState, Strategy
 from harness.testing.samples import require
 
-MOST_TRIALS = 300
+SPARE_TRIALS = 100
+"""A search never ends if it runs so many beyond its trials, or beyond one a second."""
 Outcome = Callable[[int, TrialJob], Iterator[tuple[float, Update]]]
 """From a trial's number and job to its updates, each with the seconds since the one before."""
 
@@ -74,6 +75,7 @@ def simulate(strategy: Strategy, state: SearchState, outcome: Outcome = made_up_
     """Run a search into `state.history`, and return the seconds that it would take."""
     now, jobs = state.elapsed, dict[int, Iterator[tuple[float, Update]]]()
     queue = TrialQueue(strategy, state, lambda: now, TrialListener())
+    most = SPARE_TRIALS + (state.most_trials or (state.plan.budget or 0) * state.pool.workers)
     events: list[tuple[float, int, Update]] = []
 
     def await_next(number: int) -> None:
@@ -82,7 +84,7 @@ def simulate(strategy: Strategy, state: SearchState, outcome: Outcome = made_up_
 
     while True:
         while len(events) < state.pool.workers and (taken := queue.take()):
-            require(taken[0] < MOST_TRIALS, "It never ends. Return None unless `state.may_train`.")
+            require(taken[0] < most, "It never ends. Return None unless `state.may_train`.")
             jobs[taken[0]] = outcome(*taken)
             await_next(taken[0])
         if not events:

@@ -47,6 +47,11 @@ def test_the_baseline_fine_tunes_no_more_at_once_than_the_memory_allows():
     assert max(at_once) == 1 and state.history.trials[1].job.stage == "fine-tuning"
 
 
+def test_pinned_epochs_that_never_fit_leave_their_cause():
+    _, history = played(Tpe(), budget=40, epochs=50)
+    assert not Tpe().shortlist(history) and "larger --budget" in history.trials[0].last.error
+
+
 def test_more_workers_finish_the_same_trials_sooner():
     (alone, _), (together, history) = (played(Staged(), trials=12, workers=n) for n in (1, 4))
     assert len(history.counted("heads")) == 12 and together < alone / 2
@@ -76,14 +81,18 @@ def test_the_checks_say_what_is_wrong_with_a_strategy(faulty, advice):
 
 
 def test_a_strategy_that_never_ends_is_stopped(monkeypatch):
-    monkeypatch.setattr("harness.testing.simulation.MOST_TRIALS", 10)
+    monkeypatch.setattr("harness.testing.simulation.SPARE_TRIALS", 10)
     with pytest.raises(AssertionError, match="never ends"):
         played(Endless(), trials=3)
 
 
 @pytest.mark.parametrize(
     "options, message",
-    [({"search": True, "strategy": "tep"}, "tpe"), ({"strategy": "tpe"}, "--search")],
+    [
+        ({"search": True, "strategy": "tep"}, "tpe"),
+        ({"strategy": "tpe"}, "--search"),
+        ({"strategy": "tpe", "vary": {"ensembler": ["average", "greedy"]}}, "no ensemble"),
+    ],
 )
 def test_a_wrong_strategy_is_refused(tmp_path, options, message):
     with pytest.raises(UserError, match=message):

@@ -12,6 +12,7 @@ class Staged(Strategy):
     """Heads on stored features, fine-tuning of the best, ensembles, and a last fit."""
 
     name = "staged"
+    ensembles = True
     trials_per_fine_tuning: int = Field(20, ge=2)
     """With `--trials`, one trial in so many is a fine-tuning."""
 
