@@ -20,7 +20,7 @@ demo: $(READY)
 	$(BIN)/harness bench demo --search
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile $(TESTS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(TESTS)
 
 test-quick: $(READY)
 	$(BIN)/pytest tests/*.py tests/config tests/data/test_tables.py tests/storage/test_{keys,sources}.py \

@@ -24,7 +24,7 @@ from harness_plugins.datasets.idrid import Idrid
 MODELS = "test_resnet", "test_convnext", "test_efficientnet"
 PLUGIN = """
 from harness.data import remote
-from harness.data.download import download
+from harness.plugin import download_archive
 from harness_plugins.datasets.demo import Demo
 
 class Served(Demo):
@@ -35,7 +35,7 @@ class Served(Demo):
 
     def fetch(self, folder):
         remote.PAUSES = ()
-        download(self.addresses()[0], folder)
+        download_archive(self.addresses()[0], folder)
 """
 BENCHMARK = """
 dataset = "served"
