@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import socket
@@ -9,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from shutil import copytree, which
+from shutil import copyfile, copytree, which
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
@@ -28,9 +29,11 @@ from harness.execution.perform import run_in_process
 from harness.execution.pool import share_out
 from harness.registry import registry
 from harness.storage.workspace import Workspace
+from harness.tracking.database import migrate
 from harness_plugins.datasets.demo import Demo, draw_eye
 
 registry().register(toys, "toys")
+gc.freeze()  # or each collection would go through all that has been imported
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 TINY = {"name": "timm", "model": "test_resnet", "pretrained": False}
@@ -132,11 +135,18 @@ def trainer(session, tmp_path):
     return replace(session.trainer, workspace=Workspace.open(tmp_path / "stores"))
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    migrate(path := tmp_path_factory.mktemp("database") / "mlflow.db")
+    return path
+
+
 @pytest.fixture
-def workdir(session, tmp_path):
-    """A work directory with no results, whose audit is done already."""
+def workdir(session, empty_database, tmp_path):
+    """A work directory with no results, whose audit and database migrations are done already."""
     source, target = session.trainer.workspace, Workspace.open(tmp_path / "work")
     copytree(source.cache("duplicates"), target.cache("duplicates"))
+    copyfile(empty_database, target.database)
     return target.root
 
 
@@ -170,7 +180,18 @@ def without_ray(monkeypatch):
     """A search's jobs run in this process."""
     trainers = []
     monkeypatch.setattr(RayExecutor, "pool", share_out([{"CPU": 2}], 1, None))
-    monkeypatch.setattr(RayExecutor, "prepare", lambda _, own, *rest: trainers.extend(own))
+    monkeypatch.setattr(RayExecutor, "prepare", lambda _, own, *rest: trainers.append(own))
     monkeypatch.setattr(
-        RayExecutor, "run", lambda _, queue, seconds: run_in_process(queue, trainers)
+        RayExecutor, "run", lambda _, queue, seconds: run_in_process(queue, trainers[-1])
     )
+
+
+@pytest.fixture
+def loose_files():
+    """Plugins that a test loads by path are gone after it."""
+    yield
+    found = registry()
+    for path in found.files:
+        found._manager.unregister(name=f"plugin_file_{path.stem}")
+        del sys.modules[f"plugin_file_{path.stem}"]
+    found.files, found._components = [], {}

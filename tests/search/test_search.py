@@ -1,9 +1,8 @@
-"""Whole searches, in real processes. Where the system allows, they have no network but loopback."""
+"""Whole searches. One runs on Ray, where possible with no network but loopback."""
 
+import json
 import re
 import shutil
-import subprocess
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -11,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from conftest import isolation
 from harness import api
-from searching import bench, of_stage, runs, search
+from harness.search.logger import TrialLogger
+from searching import of_stage, runs, search
 
 
-def test_a_search_tries_everything_and_is_done_once(demo_folder, workdir):
+def test_a_search_tries_everything_and_is_done_once(demo_folder, workdir, capsys):
     row, shown = search(demo_folder, workdir, "--trials", "30")
     assert row["test"]["model_score"] > 0.7  # chance is about 0.43
     assert "Plan for 30 trials" in shown and "best 0." in shown
@@ -46,50 +45,49 @@ def test_a_search_tries_everything_and_is_done_once(demo_folder, workdir):
     page = api.report("demo", workdir / "report.html", workdir=workdir).read_text()
     assert 'alt="Parameter importance"' in page
 
-    again, shown = search(demo_folder, workdir, "--trials", "30")
-    assert again == row and "Ray" not in shown and len(runs(workdir, "trial")) == len(trials)
+    capsys.readouterr()
+    [again] = api.bench("demo", search=True, trials=30, data=demo_folder, workdir=workdir).rows
+    assert json.loads(again.model_dump_json()) == row and "Ray" not in capsys.readouterr().err
+    assert len(runs(workdir, "trial")) == len(trials)
 
 
-def test_a_search_repeats_exactly_through_a_kill_and_with_other_test_labels(demo_folder, tmp_path):
-    options = "--only", "ievit-dpd", "--workers", "1", "--trials", "8"
-    plain, _ = search(demo_folder, tmp_path / "plain", *options)
-    assert {run.data.params["head"] for run in of_stage(tmp_path / "plain", "heads")} == {
-        "ievit-dpd"
-    }
+def test_a_search_repeats_exactly_through_an_interruption_and_with_other_test_labels(
+    demo_folder, workdir, tmp_path, without_ray, monkeypatch, capsys
+):
+    def run(data, workdir):
+        options = {"only": ["ievit-dpd"], "trials": 6, "data": data, "workdir": workdir}
+        return api.bench("demo", search=True, **options).rows[0]
 
-    data, workdir = shutil.copytree(demo_folder, tmp_path / "data"), tmp_path / "broken"
+    broken = shutil.copytree(workdir, tmp_path / "broken")
+    plain = run(demo_folder, workdir)
+    assert {run.data.params["head"] for run in of_stage(workdir, "heads")} == {"ievit-dpd"}
+
+    data = shutil.copytree(demo_folder, tmp_path / "data")
     table = pd.read_csv(data / "labels.csv", dtype=str)
     test = table.index[table.part == "test"]
     table.iloc[test, 2:] = table.iloc[np.random.default_rng(0).permutation(test), 2:].to_numpy()
     table.to_csv(data / "labels.csv", index=False)
-    arguments = [*isolation(), *bench(data, workdir, "--search", *options)]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "#3 " in line)
-        time.sleep(0.2)
-        process.kill()
 
-    resumed, shown = search(data, workdir, *options)
-    assert "#2 " not in shown
-    assert Path(resumed["predictions"]).read_text() == Path(plain["predictions"]).read_text()
-    assert resumed["test"] != plain["test"]
-    assert [(run.info.run_name, run.info.status) for run in runs(workdir, "trial")] == [
-        (run.info.run_name, "FINISHED") for run in runs(tmp_path / "plain", "trial")
+    def interrupt(logger, trial):
+        if trial.number == 4 and trial.last.curves:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(TrialLogger, "stored", interrupt)
+        run(data, broken)
+    capsys.readouterr()
+    resumed = run(data, broken)
+    assert "#2 " not in (shown := capsys.readouterr().err) and "#4 " in shown
+    assert Path(resumed.predictions).read_text() == Path(plain.predictions).read_text()
+    assert resumed.test != plain.test
+    assert [(run.info.run_name, run.info.status) for run in runs(broken, "trial")] == [
+        (run.info.run_name, "FINISHED") for run in runs(workdir, "trial")
     ]
 
 
-def test_a_search_whose_trials_all_fail_says_why(demo_folder, workdir):
-    options = (
-        "--trials",
-        "2",
-        "--workers",
-        "1",
-        "--set",
-        "head=ievit",
-        "--set",
-        "image_size=48",
-        "--set",
-        "head.patch=32",
-    )
-    row, _ = search(demo_folder, workdir, *options, status=1)
-    assert row["status"] == "failed" and "multiple of its patch" in row["error"]
+def test_a_search_whose_trials_all_fail_says_why(demo_folder, workdir, without_ray):
+    settings = {"head": "ievit", "image_size": 48, "head.patch": 32}
+    options = {"trials": 2, "settings": settings, "data": demo_folder, "workdir": workdir}
+    [row] = api.bench("demo", search=True, **options).rows
+    assert row.status == "failed" and "multiple of its patch" in row.error
     assert [run.info.status for run in runs(workdir, "trial")] == ["FAILED"] * 2

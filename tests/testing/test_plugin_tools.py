@@ -35,17 +35,6 @@ BUILT_IN = [
 ]
 
 
-@pytest.fixture
-def loose_files():
-    """Plugins that a test loads by path are gone after it."""
-    yield
-    found = registry()
-    for path in found.files:
-        found._manager.unregister(name=f"plugin_file_{path.stem}")
-        del sys.modules[f"plugin_file_{path.stem}"]
-    found.files, found._components = [], {}
-
-
 @pytest.mark.parametrize("cls", BUILT_IN, ids=lambda cls: f"{cls.kind}-{cls.name}")
 def test_every_built_in_conforms(cls):
     assert_conforms(cls)
