@@ -33,15 +33,12 @@ COMMON_EXAMPLES: dict[str, list[str]] = {
     'unknown = ["ungradable"]': ["unknown"],
     "patient_pattern = '^(\\d+)_'": ["patient", "patient_pattern", "eyes"],
 }
-EXAMPLES: dict[str, dict[str, list[str]]] = {
-    "folders": COMMON_EXAMPLES | {'drop = ["unsorted"]': []},
-    "table": COMMON_EXAMPLES
-    | {
-        'patient = "patient id"': ["patient", "patient_pattern"],
-        'keep = { quality = ["good", "usable"], age = ">=18" }': [],
-        'split = { column = "site", test = ["Leeds"] }': ["split"],
-        'split = { column = "date", test_from = 2024-01-01 }': ["split"],
-    },
+FOLDER_EXAMPLES = COMMON_EXAMPLES | {'drop = ["unsorted"]': []}
+TABLE_EXAMPLES = COMMON_EXAMPLES | {
+    'patient = "patient id"': ["patient", "patient_pattern"],
+    'keep = { quality = ["good", "usable"], age = ">=18" }': [],
+    'split = { column = "site", test = ["Leeds"] }': ["split"],
+    'split = { column = "date", test_from = 2024-01-01 }': ["split"],
 }
 
 
@@ -66,7 +63,7 @@ def document(draft: Draft, notes: Iterable[str], folder: Path, home: Path) -> st
         dataset.add(name, _item(value))
     dataset.add(tomlkit.nl())
     dataset.add(tomlkit.comment("More that you can set:"))
-    for example, needless in EXAMPLES[draft.dataset["name"]].items():
+    for example, needless in (TABLE_EXAMPLES if draft.label_columns else FOLDER_EXAMPLES).items():
         if draft.dataset.keys().isdisjoint(needless):
             dataset.add(tomlkit.comment(example))
     file.add("dataset", dataset)

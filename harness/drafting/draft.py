@@ -38,6 +38,12 @@ class Draft:
     notes: list[str] = field(default_factory=list)
     """What the user should check."""
 
+    @property
+    def label_columns(self) -> list[str]:
+        """The table's columns that hold the labels. Empty if the labels are folders' names."""
+        dataset = self.dataset
+        return [dataset["label"]] if "label" in dataset else dataset.get("labels", [])
+
 
 def question(text: str, option: str, choices: Iterable[str]) -> UserError:
     """The error for what can't be inferred: each choice as the option that makes it."""

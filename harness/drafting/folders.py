@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.config.benchmark import DEFAULTS
 from harness.data.words import part_named, says
 from harness.drafting import names
 from harness.drafting.classes import describe_classes
@@ -35,7 +36,7 @@ def draft_folders(folder: Path, images: Sequence[Path], options: DraftOptions) -
             "If they are, pass --folders."
             " If not, put the labels in a table, and pass --table FILE."
         )
-    draft = Draft({"name": "folders"})
+    draft = Draft({"name": DEFAULTS["init"]["labels_in_folders"]})
     if root != folder:
         draft.dataset["images"] = options.images or root.relative_to(folder).as_posix()
     known = [name for name in classes if not is_declared_unknown(name, options)]

@@ -17,8 +17,6 @@ FEWEST_PATIENTS = 3
 def findings(draft: Draft, listing: Listing) -> dict[str, str]:
     dataset, task, examples = draft.dataset, listing.task, listing.examples
     counts = _targets(listing).sum()
-    columns = dataset.get("labels") or [dataset.get("label")]
-    where = "class folders" if dataset["name"] == "folders" else first_few(columns)
     positive = f"; the positive class is {task.labels[1]}" if task.binary else ""
     patients = {example.patient for example in examples} - {None}
     patient = dataset.get("patient") or ("the table's row" if "eyes" in dataset else "file names")
@@ -31,7 +29,7 @@ def findings(draft: Draft, listing: Listing) -> dict[str, str]:
         "id column": dataset.get("id", ""),
         "images": str(sum(example.path is not None for example in examples)),
         "task": task.kind + positive,
-        "labels from": where,
+        "labels from": first_few(draft.label_columns) or "class folders",
         "labels": first_few([f"{label} ({count:.0f})" for label, count in counts.items()], 25),
         "patients": f"{len(patients)}, from {patient}" if patients else "not known",
         "source": dataset.get("source", ""),
@@ -43,7 +41,7 @@ def findings(draft: Draft, listing: Listing) -> dict[str, str]:
 def cautions(draft: Draft, listing: Listing) -> list[str]:
     examples, notes = listing.examples, list(draft.notes)
     if all(example.patient is None for example in examples):
-        column = "--patient COLUMN or " if draft.dataset["name"] == "table" else ""
+        column = "--patient COLUMN or " if draft.label_columns else ""
         notes.append(
             "There is no patient column. If a person has several images, they may fall in both"
             f" training and test, which inflates scores. Pass {column}--patient-pattern REGEX."

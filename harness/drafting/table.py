@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.config.benchmark import DEFAULTS
 from harness.data.folders import ImageIndex
 from harness.data.tables import SUFFIXES, folded_name, read_table
 from harness.data.words import PARTS, part_named, says, words_in
@@ -26,7 +27,7 @@ class NoTableError(UserError):
 
 def draft_table(folder: Path, files: Sequence[Path], options: DraftOptions) -> Draft:
     index = ImageIndex(folder / options.images) if options.images else ImageIndex(folder, files)
-    draft = Draft({"name": "table"})
+    draft = Draft({"name": DEFAULTS["init"]["labels_in_table"]})
     tables, ids = _tables(draft, folder, files, index, options)
     _describe_files(draft, folder, list(tables), index, options)
     first, *others = tables.values()
@@ -43,7 +44,7 @@ def draft_table(folder: Path, files: Sequence[Path], options: DraftOptions) -> D
     taken = [grouping.get("patient"), split and split["column"]]
     describe_labels(draft, table, [column for column in free if column not in taken], options)
     draft.dataset |= grouping
-    labels = draft.dataset.get("labels") or [draft.dataset["label"]]
+    labels = draft.label_columns
     if len(sites) == 1 and sites[0] not in labels:
         draft.dataset["source"] = sites[0]
     if split:
