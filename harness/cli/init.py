@@ -1,6 +1,7 @@
 """`harness init`: a benchmark file for the user's own data."""
 
 import shlex
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ def _option(metavar: str, help: str) -> Any:
 
 
 def init(
+    context: typer.Context,
     data_dir: Annotated[Path, typer.Argument(help="Class folders, or images and a table.")],
     out: Annotated[
         Path | None, _option("FILE.toml", "By default, the folder's name, in this directory.")
@@ -67,23 +69,9 @@ def init(
         raise UserError(f"--out must name a file that ends in .toml; got {out}.")
     if out.exists() and not force:
         raise UserError(f"{out} exists. Pass --force to replace it, or --out to write another.")
-    options = DraftOptions(
-        table=tuple(table or ()),
-        sheet=sheet,
-        folders=folders,
-        images=images,
-        id=id,
-        labels=labels,
-        task=task,
-        classes=classes,
-        positive=positive,
-        unknown=unknown,
-        patient=patient,
-        patient_pattern=patient_pattern,
-        split=split,
-        test=test,
-    )
-    draft, listing = infer(folder, options)
+    # The options from --table to --test are the fields of DraftOptions, under the same names.
+    options = {field.name: context.params[field.name] for field in fields(DraftOptions)}
+    draft, listing = infer(folder, DraftOptions(**options | {"table": tuple(table or ())}))
     notes = cautions(draft, listing)
     with writing(out, force=force) as scratch:
         scratch.write_text(document(draft, notes, folder, out.parent.resolve()), "utf-8")

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from harness.data.tables import is_unknown, parse_flag, spellings
 from harness.data.words import says
@@ -28,24 +27,25 @@ def distinct(cells: Iterable[str]) -> list[str]:
 def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: DraftOptions) -> None:
     """Add the task, the order of the classes and the positive one. `title` says where they are."""
     values = distinct(cells)
-    found: dict[str, Any] = {"task": options.task or "multi-class"}
+    dataset = draft.dataset
+    dataset["task"] = options.task or "multi-class"
     numbered = all(re.match(r"-?\d+(?!\d)", value) for value in values)
     grades = sorted(values, key=_leading_number) if numbered else _by_severity(values)
     if not options.task and len(values) > 2 and grades:
         whole = all(re.fullmatch(r"-?\d+", value) for value in values)
         if not numbered or values == ICDR or says(title, names.GRADE) or _by_severity(values):
-            found["task"] = "ordinal"
+            dataset["task"] = "ordinal"
             draft.notes.append("The classes are taken as grades. If not, pass --task multi-class.")
         elif whole:
             text = f"Are {first_few(grades, 8)} in {title} grades, or classes without an order?"
             raise question(text, "--task", ["ordinal", "multi-class"])
     if options.classes:
-        found["classes"] = listed(options.classes)
-    elif found["task"] == "ordinal":
+        dataset["classes"] = listed(options.classes)
+    elif dataset["task"] == "ordinal":
         if not grades:
             text = "In what order do the grades go? Put them from the lowest to the highest."
             raise question(text, "--classes", [",".join(values)])
-        found["classes"] = grades
+        dataset["classes"] = grades
         steps = list(map(_leading_number, grades)) if numbered else [0]
         if steps[0] < 0 or steps[-1] - steps[0] >= len(steps):
             draft.notes.append(
@@ -53,10 +53,9 @@ def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: Dr
                 " name a code for 'not graded' with --unknown."
             )
     if options.positive:
-        found["positive"] = options.positive
-    elif len(values) == 2 and "classes" not in found and found["task"] != "multi-label":
-        found["positive"] = _positive(values)
-    draft.dataset |= found
+        dataset["positive"] = options.positive
+    elif len(values) == 2 and "classes" not in dataset and dataset["task"] != "multi-label":
+        dataset["positive"] = _positive(values)
 
 
 def _leading_number(value: str) -> int:

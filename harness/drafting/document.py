@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit import comment
 
 from harness.drafting.draft import Draft
 
@@ -45,27 +46,25 @@ TABLE_EXAMPLES = COMMON_EXAMPLES | {
 def document(draft: Draft, notes: Iterable[str], folder: Path, home: Path) -> str:
     """The text of a file in the folder `home`. Both paths are resolved."""
     file = tomlkit.document()
-    file.add(
-        tomlkit.comment("Drafted by `harness init`. Metrics, recipes and search are defaults.")
-    )
+    file.add(comment("Drafted by `harness init`. Metrics, recipes and search are defaults."))
     for note in notes:
         printable = "".join(char if char.isprintable() else " " for char in note)
         for line in textwrap.wrap(f"Check: {printable}", 98, subsequent_indent="  "):
-            file.add(tomlkit.comment(line))
+            file.add(comment(line))
     file.add(tomlkit.nl())
-    file.add(tomlkit.comment("The data folder. A relative path starts at this file."))
+    file.add(comment("The data folder. A relative path starts at this file."))
     near = folder.is_relative_to(home)
     file.add("data", (folder.relative_to(home) if near else folder).as_posix())
     dataset = tomlkit.table()
     for name, value in draft.dataset.items():
         if name in MEANINGS:
-            dataset.add(tomlkit.comment(MEANINGS[name]))
+            dataset.add(comment(MEANINGS[name]))
         dataset.add(name, _item(value))
     dataset.add(tomlkit.nl())
-    dataset.add(tomlkit.comment("More that you can set:"))
+    dataset.add(comment("More that you can set:"))
     for example, needless in (TABLE_EXAMPLES if draft.label_columns else FOLDER_EXAMPLES).items():
         if draft.dataset.keys().isdisjoint(needless):
-            dataset.add(tomlkit.comment(example))
+            dataset.add(comment(example))
     file.add("dataset", dataset)
     return tomlkit.dumps(file)
 

@@ -20,8 +20,8 @@ def draft_folders(folder: Path, images: Sequence[Path], options: DraftOptions) -
         if getattr(options, option):
             raise UserError(f"--{option} is for a table, and no table names these images.")
     # A stray image beside the class folders, such as a logo, says nothing about where they are.
-    deep = [path for path in images if path.parent != folder] or images
-    root = folder / options.images if options.images else _common_folder(deep)
+    parents = {path.parent for path in images} - {folder} or {folder}
+    root = folder / options.images if options.images else Path(os.path.commonpath(parents))
     paths = [path.relative_to(root).parts for path in images if path.parent.is_relative_to(root)]
     paths = [parts for parts in paths if len(parts) > 1]
     if "train" in {part_named(top) for top in {parts[0] for parts in paths}}:
@@ -32,9 +32,8 @@ def draft_folders(folder: Path, images: Sequence[Path], options: DraftOptions) -
     doubtful = len(paths) < 3 * len(classes) and len(classes) > 10  # a folder for each patient
     if not options.folders and (doubtful or all(says(c, NO_CLASSES) for c in classes)):
         raise UserError(
-            f"The folders {first_few(classes)} don't look like classes. "
-            "If they are, pass --folders."
-            " If not, put the labels in a table, and pass --table FILE."
+            f"The folders {first_few(classes)} don't look like classes. If they are, pass "
+            "--folders. If not, put the labels in a table, and pass --table FILE."
         )
     draft = Draft({"name": DEFAULTS["init"]["labels_in_folders"]})
     if root != folder:
@@ -44,7 +43,3 @@ def draft_folders(folder: Path, images: Sequence[Path], options: DraftOptions) -
     if pattern := options.patient_pattern or names.patient_pattern(parts[-1] for parts in paths):
         draft.dataset["patient_pattern"] = pattern
     return draft
-
-
-def _common_folder(paths: Sequence[Path]) -> Path:
-    return Path(os.path.commonpath({path.parent for path in paths}))

@@ -1,5 +1,6 @@
 """Infers which column names the images."""
 
+from itertools import product
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,9 @@ from harness.drafting.labels import column_named
 from harness.errors import UserError
 
 SAMPLE = 300
+"""About how many cells of a column are looked up among the images."""
+EYE_FILES = ("{id}_{eye}", "{id}-{eye}", "{id} {eye}", "{id}{eye}")
+"""How an image may be named, where a row's id is the patient's."""
 
 
 def find_ids(table: pd.DataFrame, index: ImageIndex, asked: str | None) -> dict[str, Any] | None:
@@ -21,16 +25,14 @@ def find_ids(table: pd.DataFrame, index: ImageIndex, asked: str | None) -> dict[
         for eyes in names.EYES
         for shape, columns in names.per_eye(list(table.columns), eyes).items()
     }
-    if asked:
-        for shape, (eyes, _) in pairs.items():
-            if folded_name(shape) == folded_name(asked):
-                return {"id": shape, "eyes": list(eyes)}
+    for shape, (eyes, _) in pairs.items():
+        if asked and folded_name(shape) == folded_name(asked):
+            return {"id": shape, "eyes": list(eyes)}
     columns = [column_named(table, asked)] if asked else list(table.columns)
     found = {column: _images(table[column], index, "{id}") for column in columns}
-    if not asked:
-        for shape, (eyes, sides) in pairs.items():
-            if all(found[side] for side in sides):
-                return {"id": shape, "eyes": list(eyes)}
+    for shape, (eyes, sides) in pairs.items():
+        if not asked and all(found[side] for side in sides):
+            return {"id": shape, "eyes": list(eyes)}
     if most := max(map(len, found.values())):
         # Columns that name the same images, such as a name and a path, are one choice.
         close = {tuple(found[c]): c for c in reversed(columns) if len(found[c]) >= 0.9 * most}
@@ -38,11 +40,9 @@ def find_ids(table: pd.DataFrame, index: ImageIndex, asked: str | None) -> dict[
         if len(best) > 1:
             raise question("Which column names the images?", "--id", best)
         return {"id": best[0]}
-    for column in columns:
-        for eyes in names.EYES:
-            for file in ("{id}_{eye}", "{id}-{eye}", "{id} {eye}", "{id}{eye}"):
-                if all(_images(table[column], index, file.replace("{eye}", eye)) for eye in eyes):
-                    return {"id": column, "eyes": list(eyes), "file": file}
+    for column, eyes, file in product(columns, names.EYES, EYE_FILES):
+        if all(_images(table[column], index, file.replace("{eye}", eye)) for eye in eyes):
+            return {"id": column, "eyes": list(eyes), "file": file}
     return None
 
 

@@ -85,9 +85,8 @@ def _is_background(column: str) -> bool:
 def _is_flags(cells: "pd.Series[str]") -> bool:
     """A stray word does not hide a label; reading the draft names its line."""
     others = [cell for cell in cells.unique() if parse_flag(cell) is None]
-    return cells.isin(others).mean() <= 0.05 and not any(
-        map(str.isdigit, map(without_decimals, others))
-    )
+    has_numbers = any(without_decimals(cell).isdigit() for cell in others)
+    return cells.isin(others).mean() <= 0.05 and not has_numbers
 
 
 def _holds_classes(column: str, cells: "pd.Series[str]") -> bool:
@@ -107,9 +106,8 @@ def _separator(cells: "pd.Series[str]") -> str | None:
             return mark
         # These marks also occur within one name, as in `mild DR` and `DR, severe`.
         listed_alone = alone & set(together)
-        decimals = (
-            mark == "," and all(len(items) <= 2 for items in lists) and "".join(together).isdigit()
-        )
+        numeric = "".join(together).isdigit()
+        decimals = mark == "," and numeric and all(len(items) <= 2 for items in lists)
         if len(listed_alone) > max(len(set(together)) / 2, 1) and not decimals:
             return mark
     return None

@@ -1,7 +1,6 @@
 """Tells the user what was inferred, and what to check."""
 
 from collections import Counter
-from typing import Any
 
 import pandas as pd
 
@@ -24,8 +23,9 @@ def findings(draft: Draft, listing: Listing) -> dict[str, str]:
     split = ", ".join(f"{parts[part]} {part}" for part in PARTS if part in parts)
     if "split" in dataset:
         split += f", by {dataset['split']['column']}"
+    table = dataset.get("table", "")
     found = {
-        "table": _paths(dataset.get("table")),
+        "table": ", ".join(table.values()) if isinstance(table, dict) else table,
         "id column": dataset.get("id", ""),
         "images": str(sum(example.path is not None for example in examples)),
         "task": task.kind + positive,
@@ -48,14 +48,13 @@ def cautions(draft: Draft, listing: Listing) -> list[str]:
         )
     if same := _same_in_both_eyes(listing):
         notes.append(
-            f"{same} never between a patient's images. If the label describes the patient, an eye"
-            " may carry a disease that only the other shows."
+            f"{same} differs between patients, but never between a patient's images. If the label"
+            " describes the patient, an eye may carry a disease that only the other shows."
         )
     if missing := [example.id for example in examples if example.path is None]:
         notes.append(
             f"{len(missing)} of {len(examples)} rows have no image: {first_few(missing)}. "
-            "To leave them"
-            " out on purpose, pass --skip-missing-images to `harness bench`."
+            "To leave them out on purpose, pass --skip-missing-images to `harness bench`."
         )
     if unlisted := [path.name for path in listing.unlisted]:
         notes.append(
@@ -70,6 +69,7 @@ def cautions(draft: Draft, listing: Listing) -> list[str]:
 
 
 def _same_in_both_eyes(listing: Listing) -> str | None:
+    """The labels that never differ within a patient, worded as the subject of a sentence."""
     patients = pd.Series([example.patient for example in listing.examples], dtype=object)
     groups = _targets(listing).groupby(patients)
     several = groups.count() > 1
@@ -77,18 +77,10 @@ def _same_in_both_eyes(listing: Listing) -> str | None:
     differs = (high > low).any()
     if listing.task.exclusive:
         telling = several.any(axis=1).sum() >= FEWEST_PATIENTS and (high == 1).any().sum() > 1
-        return "The class differs between patients, but" if telling and not differs.any() else None
+        return "The class" if telling and not differs.any() else None
     same = ~differs & ((high == 1).sum() >= FEWEST_PATIENTS) & (high == 0).any()
-    return (
-        f"{first_few(list(same.index[same]), 25)}: differs between patients, but"
-        if same.any()
-        else None
-    )
+    return f"{first_few(list(same.index[same]), 25)}:" if same.any() else None
 
 
 def _targets(listing: Listing) -> pd.DataFrame:
     return pd.DataFrame([e.targets for e in listing.examples], columns=list(listing.task.labels))
-
-
-def _paths(table: Any) -> str:
-    return ", ".join(table.values()) if isinstance(table, dict) else table or ""

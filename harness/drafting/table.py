@@ -92,17 +92,17 @@ def _describe_files(
     """Add `table`, `sheet` and `images`."""
     spelled = {path: _relative(path, folder) for path in tables}
     parts = {_part_in(Path(spelled[path]))[0]: path for path in tables}
-    if len(tables) > 1 and (len(parts) < len(tables) or None in parts or "train" not in parts):
+    if len(tables) == 1:
+        draft.dataset["table"] = spelled[tables[0]]
+    elif len(parts) < len(tables) or None in parts or "train" not in parts:
         text = "Which table holds the labels? (Repeat the option for files named train, val, test.)"
         raise question(text, "--table", spelled.values())
-    if len(tables) > 1:
-        draft.dataset["table"] = {part: spelled[parts[part]] for part in PARTS if part in parts}
     else:
-        draft.dataset["table"] = spelled[tables[0]]
+        draft.dataset["table"] = {part: spelled[parts[part]] for part in PARTS if part in parts}
+        if "test" not in parts:
+            draft.notes.append("There is no test table, so the validation table is the test part.")
     if options.sheet:
         draft.dataset["sheet"] = options.sheet
-    if len(tables) > 1 and "test" not in parts:
-        draft.notes.append("There is no test table, so the validation table is the test part.")
     if options.images:
         draft.dataset["images"] = options.images
     elif homes := _image_folders(folder, parts, index.paths):
@@ -144,10 +144,10 @@ def _patient(
 ) -> dict[str, str]:
     if options.patient_pattern:
         return {"patient_pattern": options.patient_pattern}
+    if options.patient == "none":
+        return {}
     if options.patient:
-        return (
-            {} if options.patient == "none" else {"patient": column_named(table, options.patient)}
-        )
+        return {"patient": column_named(table, options.patient)}
     if "file" in ids:
         return {"patient": ids["id"]}
     allowed = f"{names.PATIENT} id no nr num number code key name uid".split()
@@ -179,10 +179,10 @@ def _split(
             raise question("Which column holds the split?", "--split", [*likely, "none"])
         return {"column": likely[0]} if likely else None
     column = column_named(table, options.split)
-    if options.test and "-" in options.test:
-        with suppress(ValueError):
-            return {"column": column, "test_from": date.fromisoformat(options.test)}
     if options.test:
+        with suppress(ValueError):
+            if "-" in options.test:  # without dashes, 20240131 would be read as a date too
+                return {"column": column, "test_from": date.fromisoformat(options.test)}
         return {"column": column, "test": listed(options.test)}
     if not _names_parts(table[column]):
         text = f"Which values of {column!r} are the test part, or from which date (2024-01-31) on?"
