@@ -59,9 +59,7 @@ def _decode(data: bytes, at_least: int | None) -> Image:
         if max(tags.get(Tag.BitsPerSample, (1,))) > 8:
             return _to_rgb(_decode_deep_tiff(data, tags), at_least)
     with Pillow.open(BytesIO(data), formats=FORMATS) as file:
-        _check_size(*file.size)
-        if file.format == "PNG" and (frames := getattr(file, "n_frames", 1)) > 1:
-            raise ValueError(f"it holds {frames} frames, not one photograph")
+        _check_size(*file.size, getattr(file, "n_frames", 1) if file.format == "PNG" else 1)
         picture: Pillow.Image = file
         if whites := _deep_whites(file, data):
             picture = _deep_picture(_deep_samples(data), whites)
@@ -78,9 +76,11 @@ def _alike(one: Image, other: Image) -> bool:
     return bool(cv2.absdiff(first, second).mean() < 1)
 
 
-def _check_size(width: int, height: int) -> None:
+def _check_size(width: int, height: int, frames: int = 1) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(TOO_LARGE)
+    if frames > 1:
+        raise ValueError(f"it holds {frames} frames, not one photograph")
 
 
 def _to_rgb(picture: Pillow.Image, at_least: int | None) -> Image:
@@ -99,9 +99,8 @@ def _deep_whites(file: ImageFile, data: bytes) -> Sequence[int]:
     layout = file.tile[0].args if file.tile else None
     if file.format == "PNG" and ";16" in str(layout):
         # Pillow skips the sBIT chunk. The standard has such samples scaled up; not all writers do.
-        if not (bits := _significant_bits(data)):
-            return UNSTATED
-        return sorted({2**bits - 1, FULL})
+        bits = _significant_bits(data)
+        return sorted({2**bits - 1, FULL}) if bits else UNSTATED
     if file.format == "PPM":  # The raw mode, with the largest value unless that is 255 or 65535.
         largest = layout[-1] if isinstance(layout, tuple) else FULL if file.mode == "I" else 255
         return UNSTATED if largest == FULL else [largest] if largest > 255 else []
@@ -165,9 +164,7 @@ def _decode_dicom(path: Path) -> Pillow.Image:
     dataset = pydicom.dcmread(path)
     if "PixelData" not in dataset:
         raise ValueError("it has no pixel data")
-    _check_size(dataset.Columns, dataset.Rows)
-    if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
-        raise ValueError(f"it holds {frames} frames, not one photograph")
+    _check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
     samples, bits = dataset.pixel_array, dataset.BitsStored  # pydicom turns YBR into RGB.
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         samples, bits = apply_color_lut(samples, dataset), 16

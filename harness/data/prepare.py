@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -36,18 +36,21 @@ class Data:
     """Where it was read, once unpacked."""
     listing: Listing
     examples: Sequence[Example]
-    paths: Sequence[Path]
     digests: Sequence[str]
     unreadable: Sequence[str]
     duplicates: Sequence[Pair]
     groups: Array
     """The same number for a patient's images and for duplicates."""
-    parts: Array
+    parts: Array = field(default_factory=lambda: np.array([]))
     """Each example's part, before any is dropped."""
 
     @property
     def task(self) -> Task:
         return self.listing.task
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        return [example.path for example in self.examples if example.path]
 
     @cached_property
     def ids(self) -> Array:
@@ -91,7 +94,6 @@ def fold_of(data: Data, fold: int, folds: int, shares: SplitSection) -> Data:
     return replace(
         data,
         examples=[data.examples[row] for row in rows],
-        paths=[data.paths[row] for row in rows],
         digests=[data.digests[row] for row in rows],
         duplicates=[],
         groups=groups,
@@ -153,23 +155,13 @@ def prepare(
 
     same_patient = [pair for rows in patients(examples).values() for pair in pairwise(rows)]
     groups = link(len(examples), same_patient + [(p.first, p.second) for p in duplicates])
-    data = Data(
-        dataset,
-        unpacked,
-        listing,
-        examples,
-        paths,
-        digests,
-        unreadable,
-        duplicates,
-        groups,
-        np.array([]),
-    )
+    data = Data(dataset, unpacked, listing, examples, digests, unreadable, duplicates, groups)
     with locked(workspace.splits / "splits.lock"):
         return replace(data, parts=_split(data, benchmark, workspace))
 
 
 def patients(examples: Sequence[Example]) -> dict[str, list[int]]:
+    """Each patient's row numbers."""
     rows = defaultdict(list)
     for row, example in enumerate(examples):
         if example.patient:
@@ -246,7 +238,6 @@ def _require_untouched(data: Data, official: Array, saved_test: Array) -> None:
     if leaving := data.ids[saved_test & ~tested].tolist():
         raise UserError(
             f"The data now names a test part of its own, without {len(leaving)} images of the "
-            f"saved one: {first_few(leaving)}. "
-            "To start a new split, name it: pass --split NAME, or "
-            'put name = "NAME" under [split] in the benchmark file.'
+            f"saved one: {first_few(leaving)}. To start a new split, name it: pass --split NAME, "
+            'or put name = "NAME" under [split] in the benchmark file.'
         )

@@ -162,7 +162,7 @@ def _sheet_rows(path: Path, columns: Sequence[str], name: str | None) -> Rows:
         return sheets[name]
     # A sheet with one column holds notes.
     fits = {
-        title: (_found(rows[_header_line(rows, columns)], columns), _has_columns(rows))
+        title: (_found(rows[_header_line(rows, columns)], columns), bool(_wide_lines(rows)))
         for title, rows in sheets.items()
         if rows
     }
@@ -175,8 +175,9 @@ def _sheet_rows(path: Path, columns: Sequence[str], name: str | None) -> Rows:
     return sheets[best[0]] if best else {}
 
 
-def _has_columns(rows: Rows) -> bool:
-    return any(sum(map(bool, row)) > 1 for row in rows.values())
+def _wide_lines(rows: Rows) -> list[int]:
+    """The lines that have more than one filled cell."""
+    return [line for line, row in rows.items() if sum(map(bool, row)) > 1]
 
 
 def _sheets(path: Path) -> dict[str, Rows]:
@@ -230,12 +231,9 @@ def _header_line(rows: Rows, columns: Sequence[str]) -> int:
         words = sum(any(map(str.isalpha, cell)) for cell in cells)
         return _found(top[line], columns), words, len(cells)
 
-    # A title is one cell, so it is the header only of a table with one column.
-    wide = [line for line, row in top.items() if sum(map(bool, row)) > 1] or list(top)
     named = [line for line in top if _found(top[line], columns)]
-    if named:
-        return max(named, key=fit)
-    return max(wide, key=fit)
+    # A title is one cell, so it is the header only of a table with one column.
+    return max(named or _wide_lines(top) or top, key=fit)
 
 
 def _spell_as_asked(names: dict[int, str], columns: Sequence[str], path: Path) -> None:
