@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from harness.plugin import Example, Listing, matching_paths, read_table
-from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset, grades, ids
-
-ID, GRADE = "id_code", "diagnosis"
+from harness.plugin import Listing, matching_paths
+from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset
 
 
 class Aptos(PublicDataset):
@@ -25,17 +23,11 @@ class Aptos(PublicDataset):
     def read(self, folder: Path) -> Listing:
         data = DataFolder(self, folder)
         # Many sets have a train.csv. This one's has the images beside it.
-        homes = {
-            p.parent for p in matching_paths({file.parent for file in data.files}, "train_images")
-        }
+        image_folders = matching_paths({file.parent for file in data.files}, "train_images")
+        homes = {path.parent for path in image_folders}
         tables = matching_paths(data.files, "train.csv")
         if tables and not (tables := [path for path in tables if path.parent in homes]):
             raise data.lacks("images (train_images/, beside train.csv)")
         path = data.table("train.csv", among=tables)
-        table = read_table(path, [ID, GRADE])
-        images = data.images(path, "train_images/*")
-        examples = [
-            Example(id, images.find(id), targets, source=self.name)
-            for id, targets in zip(ids(table, ID, path), grades(table, GRADE, path), strict=True)
-        ]
+        examples = data.graded(path, "id_code", "diagnosis", data.images(path, "train_images/*"))
         return data.listing(DR_GRADES, examples, "train_images/<id_code>.png")

@@ -114,20 +114,17 @@ class Fused(Dataset):
         return note.parent
 
     def addresses(self) -> list[str]:
-        if any(isinstance(source, PublicDataset) and not source.url for source in self.sources):
+        if any(map(_needs_login, self.sources)):
             return []  # `fetch` will refuse before it downloads anything
         return [address for source in self.sources for address in source.addresses()]
 
     def fetch(self, folder: Path) -> None:
-        def refuse_login(name: str, source: Dataset) -> None:
-            if isinstance(source, PublicDataset) and source.url is None:
-                source.fetch(folder)
-
         def fetch(name: str, source: Dataset) -> None:
             (folder / name).mkdir(parents=True)
             source.fetch(folder / name)
 
-        self._each(refuse_login)  # Before gigabytes are downloaded in vain.
+        # A source that needs a login raises an error, before gigabytes are downloaded in vain.
+        self._each(lambda _, source: source.fetch(folder) if _needs_login(source) else None)
         self._each(fetch)
 
     def _homes(self, folder: Path) -> dict[str, Path]:
@@ -161,3 +158,7 @@ class Fused(Dataset):
         patient = None if example.patient is None else f"{source}/{example.patient}"
         id = f"{source}/{example.id}"
         return replace(example, id=id, part=part, patient=patient, source=source)
+
+
+def _needs_login(source: Dataset) -> bool:
+    return isinstance(source, PublicDataset) and source.url is None

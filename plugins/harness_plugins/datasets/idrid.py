@@ -1,12 +1,12 @@
 """IDRiD's disease grading part: 516 images with retinopathy grades."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from harness.plugin import Example, Listing, Part, read_table
-from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset, grades, ids
+from harness.plugin import Listing, Part
+from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset
 
 PARTS: dict[Part, str] = {"train": "Training", "test": "Testing"}
-ID, GRADE = "Image name", "Retinopathy grade"
 
 
 class Idrid(PublicDataset):
@@ -27,12 +27,8 @@ class Idrid(PublicDataset):
         examples = []
         for part, word in PARTS.items():
             path = data.table(f"*IDRiD_Disease?Grading_{word}?Labels.csv")
-            table = read_table(path, [ID, GRADE])
             # The same names stand for other images in the other part and in IDRiD's other tasks.
             images = data.images(path, f"*{word}?Set/IDRiD_*", up=1)
-            rows = zip(ids(table, ID, path), grades(table, GRADE, path), strict=True)
-            examples += [
-                Example(f"{part}/{id}", images.find(id), targets, part, source=self.name)
-                for id, targets in rows
-            ]
+            for example in data.graded(path, "Image name", "Retinopathy grade", images):
+                examples.append(replace(example, id=f"{part}/{example.id}", part=part))
         return data.listing(DR_GRADES, examples, "1. Original Images/a. Training Set/")

@@ -27,9 +27,8 @@ class Jsiec(PublicDataset):
     def read(self, folder: Path) -> Listing:
         data = DataFolder(self, folder)
         images = list(filter(is_image, data.files))
-        homes = {
-            first.parent for first in matching_paths({path.parent for path in images}, FIRST_CLASS)
-        }
+        first_classes = matching_paths({path.parent for path in images}, FIRST_CLASS)
+        homes = {path.parent for path in first_classes}
         if not homes:
             raise data.lacks(f"class folder {FIRST_CLASS}")
         numbers: dict[str, tuple[int, ...]] = {}

@@ -1,9 +1,10 @@
 """Messidor-2: both eyes of 874 examinations, with adjudicated retinopathy grades."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from harness.plugin import Example, Listing, matching_paths, read_table, say
-from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset, grades, ids
+from harness.plugin import Listing, matching_paths, read_table, say
+from harness_plugins.datasets.public import DR_GRADES, DataFolder, PublicDataset
 
 PAIRS = "messidor-2.csv"
 # The grades come apart from the images, so these are known by name, wherever they are.
@@ -33,13 +34,9 @@ class Messidor2(PublicDataset):
             image, grade = "id_code", "diagnosis"
         else:
             image, grade = "image_id", "adjudicated_dr_grade"
-        table = read_table(path, [image, grade])
-        images = data.images(path, *IMAGE_NAMES, up=None)
         patients = _patients(data)
-        examples = [
-            Example(id, images.find(id), targets, patient=patients.get(_stem(id)), source=self.name)
-            for id, targets in zip(ids(table, image, path), grades(table, grade, path), strict=True)
-        ]
+        examples = data.graded(path, image, grade, data.images(path, *IMAGE_NAMES, up=None))
+        examples = [replace(one, patient=patients.get(_stem(one.id))) for one in examples]
         return data.listing(DR_GRADES, examples, "IMAGES/")
 
 

@@ -68,10 +68,10 @@ class Mured(PublicDataset):
             return folder
         return self.extracted(archives[:1], list(tables.values()), cache)
 
-    def verify(self, data: DataFolder) -> None:
-        for part, path in _tables(data).items():
+    def verify(self, folder: Path) -> None:
+        for part, path in _tables(DataFolder(self, folder)).items():
             check_hash(path, self.table_hashes[part], what=f"The downloaded {path.name}")
-        super().verify(data)
+        super().verify(folder)
 
 
 def _tables(data: DataFolder) -> dict[Part, Path]:

@@ -9,7 +9,6 @@ from typing import ClassVar
 import pandas as pd
 
 from harness.plugin import (
-    UNKNOWN_CELLS,
     Dataset,
     Example,
     ImageIndex,
@@ -22,11 +21,12 @@ from harness.plugin import (
     extract_archive,
     file_key,
     files_under,
-    folded_name,
     is_image,
+    is_unknown,
     key_of,
     locked,
     matching_paths,
+    read_table,
     say,
     single_file,
     without_decimals,
@@ -56,15 +56,15 @@ class PublicDataset(Dataset):
             raise self.absent(f"The {self.name} data can't be downloaded without a login.")
         try:
             download_archive(self.url, folder, self.archive_hash)
-            self.verify(DataFolder(self, folder))
+            self.verify(folder)
         except AbsentError:
             raise
         except UserError as error:
             raise self.absent(str(error)) from None
 
-    def verify(self, data: "DataFolder") -> None:
+    def verify(self, folder: Path) -> None:
         """Refuse a download that is not the set, before it is kept for good."""
-        self.read(data.folder)
+        self.read(folder)
 
     def extracted(self, archives: Sequence[Path], tables: Sequence[Path], cache: Path) -> Path:
         """A folder in `cache` with each archive's content under its name, beside the tables."""
@@ -113,6 +113,12 @@ class DataFolder:
         self._indexes.append(ImageIndex(table.parent, found))
         return self._indexes[-1]
 
+    def graded(self, path: Path, id: str, grade: str, images: ImageIndex) -> list[Example]:
+        """An example for each row of the table at `path`. `id` and `grade` name its columns."""
+        table = read_table(path, [id, grade])
+        rows = zip(ids(table, id, path), _grades(table, grade, path), strict=True)
+        return [Example(name, images.find(name), y, source=self.dataset.name) for name, y in rows]
+
     def listing(self, task: Task, examples: Sequence[Example], images: str) -> Listing:
         """The set as read. `images` says where its images belong, in case there are none."""
         if not any(example.path for example in examples):
@@ -144,10 +150,10 @@ def ids(table: pd.DataFrame, column: str, path: Path) -> list[str]:
     return list(lines)
 
 
-def grades(table: pd.DataFrame, column: str, path: Path) -> Iterator[tuple[float, ...]]:
+def _grades(table: pd.DataFrame, column: str, path: Path) -> Iterator[tuple[float, ...]]:
     """The targets for a column of retinopathy grades."""
     for line, cell in table[column].items():
-        grade = None if folded_name(cell) in UNKNOWN_CELLS else without_decimals(cell)
+        grade = None if is_unknown(cell) else without_decimals(cell)
         if grade not in (None, *DR_GRADES.labels):
             raise UserError(
                 f"{path}, line {line}: {column} is {cell!r}. Write 0 to 4, or nothing if unknown."

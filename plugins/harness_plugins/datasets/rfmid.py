@@ -25,7 +25,7 @@ class Rfmid(PublicDataset):
     def read(self, folder: Path) -> Listing:
         data = DataFolder(self, folder)
         tables = {part: self._table(data, word) for part, word in PARTS.items()}
-        labels = _labels(tables["train"])
+        labels = tuple(read_table(tables["train"], ["ID"]).columns.drop("ID"))
         examples = []
         for part, path in tables.items():
             table = read_table(path, ["ID", *labels])
@@ -42,7 +42,3 @@ class Rfmid(PublicDataset):
     def _images(self, data: DataFolder, table: Path, word: str) -> ImageIndex:
         kaggle = "Test" if word == "Testing" else word
         return data.images(table, f"{kaggle}/[0-9]*", f"*Original?Images/*{word}?Set/[0-9]*", up=1)
-
-
-def _labels(path: Path) -> tuple[str, ...]:
-    return tuple(column for column in read_table(path, ["ID"]).columns if column != "ID")

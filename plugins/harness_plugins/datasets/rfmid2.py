@@ -27,12 +27,10 @@ class Rfmid2(Rfmid):
         if len(matching_paths(files, "RFMiD_2_*_labels.csv")) >= len(PART_ARCHIVES):
             return folder
         for training in matching_paths(files, PART_ARCHIVES[0]):
-            archives = matching_paths(
-                (f for f in files if f.parent == training.parent), *PART_ARCHIVES
-            )
-            # RFMiD's own archives have like names.
+            # RFMiD's own archives have similar names, so look inside.
             if matching_paths(map(Path, archive_checksums(training)), "RFMiD_2_*_labels.csv"):
-                return self.extracted(archives, [], cache)
+                beside = [file for file in files if file.parent == training.parent]
+                return self.extracted(matching_paths(beside, *PART_ARCHIVES), [], cache)
         return folder
 
     def _table(self, data: DataFolder, word: str) -> Path:

@@ -79,9 +79,8 @@ def _amount(cells: Cells, cell: str, commas: bool) -> float:
 def dates(cells: Cells, date_format: str | None) -> "pd.Series[date]":
     """Without a format, the whole column must have exactly one reading."""
     way_out = 'Write dates as 2024-01-31, or set date_format, such as "%d/%m/%Y", in the split.'
-    readings: dict[str, dict[str, date]] = {order: {} for order in DATE_ORDERS}
-    if date_format:
-        readings = {date_format: {}}
+    orders = [date_format] if date_format else DATE_ORDERS
+    readings: dict[str, dict[str, date]] = {order: {} for order in orders}
     for cell in cells.unique():
         for order, reading in list(readings.items()):
             if day := _date(cell, order, exact=bool(date_format)):

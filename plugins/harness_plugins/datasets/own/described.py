@@ -54,8 +54,7 @@ class Described(Dataset):
 
     def marks(self, cells: Cells, separator: str | None = None) -> pd.DataFrame:
         """A column for each name that the cells hold, in natural order."""
-        declared = set(map(comparable, self.unknown))
-        marks = labels.from_names(cells, separator, lambda name: comparable(name) in declared)
+        marks = labels.from_names(cells, separator, self.unknown)
         return marks[sorted(marks.columns, key=_natural)]
 
     def targets(self, marks: pd.DataFrame, ordered: bool = False) -> tuple[Task, pd.DataFrame]:
@@ -94,9 +93,8 @@ class Described(Dataset):
         spelled = {comparable(new): new for new in self.recode}
         members: dict[str, list[str]] = {}
         for old in marks.columns:
-            members.setdefault(new_names.get(old, spelled.get(comparable(old), old)), []).append(
-                old
-            )
+            new = new_names.get(old, spelled.get(comparable(old), old))
+            members.setdefault(new, []).append(old)
         return pd.DataFrame({new: labels.merged(marks[olds]) for new, olds in members.items()})
 
     def _as_listed(self, marks: pd.DataFrame) -> pd.DataFrame:
@@ -108,8 +106,7 @@ class Described(Dataset):
                 raise UserError(
                     f"{(marks[name] == 1).idxmax()}: {name!r} is not one of the classes"
                     f" ({first_few(self.classes, 10)}). "
-                    "Correct it, or add it to `classes`, `recode`"
-                    " or `unknown`."
+                    "Correct it, or add it to `classes`, `recode` or `unknown`."
                 )
         marks = marks.rename(columns=lambda name: listed[comparable(name)])
         absent = marks.max(axis=1) * 0  # unknown where the whole row is
@@ -125,11 +122,9 @@ class Described(Dataset):
                     f"`positive` is for a task of two classes; this one has {first_few(names)}."
                     " Merge classes with `recode`."
                 )
-            if comparable(str(self.positive)) not in map(comparable, names):
+            if (positive := comparable(str(self.positive))) not in map(comparable, names):
                 raise unknown_name("positive class", str(self.positive), names)
-            return sorted(
-                names, key=lambda name: comparable(name) == comparable(str(self.positive))
-            )
+            return sorted(names, key=lambda name: comparable(name) == positive)
         if binary and not self.classes and set(map(parse_flag, names)) == {0, 1}:
             return sorted(names, key=lambda name: parse_flag(name) == 1)
         if binary and not ordered:

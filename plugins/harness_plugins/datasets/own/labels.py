@@ -1,34 +1,27 @@
 """From the three ways of writing labels to one form: a column of 1, 0 or NaN for each name."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
 from harness.plugin import UserError, comparable, is_unknown, spellings
-from harness_plugins.datasets.own.cells import Cells, mistake
+from harness_plugins.datasets.own.cells import Cells, Values, mistake
 
 MOST_NAMES = 1000
 
 
-def from_names(
-    cells: Cells, separator: str | None, declared_unknown: Callable[[str], bool]
-) -> pd.DataFrame:
-    """From a column that holds one name, or a list of names."""
+def from_names(cells: Cells, separator: str | None, unknown: Values) -> pd.DataFrame:
+    """Marks from a column that holds a name, or a list of names. `unknown` means "not graded"."""
+    declared = set(map(comparable, unknown))
     names: dict[str, list[str]] = {}
     for cell in cells.unique():
         listed = [name.strip() for name in cell.split(separator)] if separator else [cell]
         listed = [name for name in listed if name]
-        if not any(is_unknown(name) or declared_unknown(name) for name in [cell, *listed]):
+        if not any(is_unknown(name) or comparable(name) in declared for name in [cell, *listed]):
             names[cell] = listed
     spelled = spellings(name for listed in names.values() for name in listed)
     if len(spelled) > MOST_NAMES:
-        raise mistake(
-            cells,
-            next(iter(names)),
-            f"is one of {len(spelled)} different labels; the limit is {MOST_NAMES}."
-            " Is this the column of labels?",
-        )
+        problem = f"is one of {len(spelled)} different labels; the limit is {MOST_NAMES}."
+        raise mistake(cells, next(iter(names)), f"{problem} Is this the column of labels?")
     position = {name: index for index, name in enumerate(spelled)}
     marks = np.full((len(cells), len(spelled)), np.nan)
     for row, cell in enumerate(cells):

@@ -152,14 +152,10 @@ class Table(Described):
         pieces = []
         for _, table in rows.groupby(TABLE, sort=False):
             cells = table[list(self.labels)].set_axis(table[LINE])
-            cells = (
-                cells.map(lambda cell: "" if comparable(cell) in declared else cell)
-                if declared
-                else cells
-            )
-            pieces.append(
-                pd.DataFrame(flags(cells, self.labels, table[TABLE].iloc[0]), table.index)
-            )
+            if declared:
+                cells = cells.map(lambda cell: "" if comparable(cell) in declared else cell)
+            values = flags(cells, self.labels, table[TABLE].iloc[0])
+            pieces.append(pd.DataFrame(values, table.index))
         names = [" ".join(name.replace(EYE, "").split()).strip(" _-.") for name in self.labels]
         return pd.concat(pieces).set_axis(names, axis=1)
 
