@@ -13,6 +13,7 @@ from harness.data.split import PARTS, link
 from harness.errors import UserError, first_few
 
 MOST_MISSING = 0.02
+"""The largest share of rows without an image that is skipped without being asked."""
 
 
 def audit(data: Data) -> Audit:
@@ -48,7 +49,7 @@ def audit(data: Data) -> Audit:
 
 
 def require_usable(data: Data, found: Audit, skip_missing: bool) -> None:
-    """Stop before training if the scores would not be about the data that the user means."""
+    """Refuse data in which too many images are missing, or a part has no labelled image."""
     rows = len(data.listing.examples)
     if len(found.missing) > MOST_MISSING * rows and not skip_missing:
         raise UserError(
@@ -66,6 +67,7 @@ def require_usable(data: Data, found: Audit, skip_missing: bool) -> None:
 
 
 def draw_pairs(data: Data, path: Path) -> None:
+    """Write a contact sheet of the duplicates. Pairs that span two parts come first."""
     captions = [f"{id} ({part})" for id, part in zip(data.ids, data.parts, strict=True)]
     leaks_first = sorted(data.duplicates, key=lambda p: data.parts[p.first] == data.parts[p.second])
     contact_sheet(leaks_first, data.paths, captions, path)

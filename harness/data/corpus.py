@@ -13,7 +13,7 @@ from harness.storage.keys import key_of
 
 @dataclass(frozen=True)
 class Corpus:
-    """The images, labels and parts that training may see."""
+    """The images, labels and split that training may see. Arrays have a row for each image."""
 
     task: Task
     paths: Sequence[Path]
@@ -22,19 +22,20 @@ class Corpus:
     groups: Array
     """The same number for a patient's images and for duplicates."""
     train: Array
-    """Row numbers, as are `validation` and `test`."""
+    """The row numbers of the training part. `validation` and `test` hold row numbers too."""
     validation: Array
     test: Array
     resplit: tuple[float, float] | None = None
-    """The validation and test shares of a published protocol that splits draws, not images."""
+    """The validation and test shares, if a published protocol splits the data after resampling."""
 
     @property
     def held_out(self) -> bool:
+        """Whether validation images are kept apart from both the training and the test images."""
         return not self.resplit and not np.isin(self.validation, self.test).any()
 
     @cached_property
     def key(self) -> str:
-        """Covers all that can reach a model's weights."""
+        """A hash of all the data that can affect a model's weights."""
         seen = [
             [np.array(self.digests)[rows].tolist(), self.targets[rows].tolist()]
             for rows in (self.train, self.validation)

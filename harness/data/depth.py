@@ -9,9 +9,9 @@ from harness.interfaces.task import Array
 
 FULL = 2**16 - 1
 UNSTATED = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, FULL)
-"""What white may be in a 16-bit file: cameras store fewer bits without saying so."""
+"""The possible white levels of a 16-bit file: cameras store fewer bits without saying so."""
 STATED_16 = (2**8 - 1, 2**10 - 1, 2**12 - 1, FULL)
-"""A stated depth of 16 bits is believed, unless the photograph would then be nearly black."""
+"""The same, for a file that declares 16 bits: believed unless the image would be nearly black."""
 INSPECTED_SIDE = 512
 LEAST_LEVELS = 8
 """Fewer distinct values than this may be evenly spaced by chance."""
@@ -37,7 +37,7 @@ def _scaled(samples: Array, white: int) -> Array:
 
 
 def _white(samples: Array, whites: Sequence[int]) -> int:
-    """The least white that holds the photograph, unless the spacing of its values says more."""
+    """The white level: the lowest that fits the image, unless the values' spacing shows another."""
     if len(whites) == 1:
         return whites[0]
     step = max(1, min(samples.shape[:2]) // INSPECTED_SIDE)

@@ -30,7 +30,7 @@ def download_archive(url: str, folder: Path, known_hash: str | None = None) -> N
     """
     say(f"Downloading {url}")
     folder.mkdir(parents=True, exist_ok=True)
-    kept = _outlasting(folder) / f"{PARTIAL}{key_of(url)[:8]}"  # as `clean` knows them
+    kept = _outlasting(folder) / f"{PARTIAL}{key_of(url)[:8]}"  # `harness clean` removes it
     with locked(Path(f"{kept}.lock"), "Waiting for another command's download."):
         archive = RemoteArchive(url, kept).fetch()
         try:
@@ -39,7 +39,7 @@ def download_archive(url: str, folder: Path, known_hash: str | None = None) -> N
             extract_archive(archive, folder, what=f"the download of {url}")
         except UserError as error:
             if not isinstance(error, _NoRoomError):
-                shutil.rmtree(kept)  # The next command would find it just as wrong.
+                shutil.rmtree(kept)  # A bad archive is not worth resuming.
             raise
         shutil.rmtree(kept)
     for inner in matching_paths(files_under(folder), "*.zip"):
@@ -48,12 +48,16 @@ def download_archive(url: str, folder: Path, known_hash: str | None = None) -> N
 
 
 def _outlasting(folder: Path) -> Path:
-    """`folder`, or if that is within a write that a failure removes, the place of that write."""
+    """Where to keep a partial download, so that the next command can resume it.
+
+    That is `folder`, unless it lies in the scratch folder of an `atomic` write, which a failure
+    deletes. Then it is the scratch folder's parent.
+    """
     return next((path.parent for path in folder.parents if path.name.startswith(PARTIAL)), folder)
 
 
 def check_hash(path: Path, known_hash: str, what: str) -> None:
-    """Refuse a file that lacks `known_hash`, which is written as in `md5:...`."""
+    """Raise an error unless the file's hash is `known_hash`, written as in `md5:...`."""
     algorithm, _, expected = known_hash.partition(":")
     with path.open("rb") as file:
         # Systems in FIPS mode refuse MD5 otherwise.

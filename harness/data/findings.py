@@ -1,4 +1,4 @@
-"""What an audit found. Reading a stored one needs none of the code that looks at images."""
+"""The result of an audit. It has its own module, so that reading one imports no image code."""
 
 from pydantic import BaseModel
 
@@ -8,7 +8,10 @@ MAY_LEAK = "so a person may be in both training and test, which inflates scores"
 
 
 class Audit(BaseModel):
-    """Examples are named by id. Counts are from before any example is dropped."""
+    """The counts and the problems that an audit of a dataset found.
+
+    Examples are named by id. Counts are by part, from before any example is dropped.
+    """
 
     counts: dict[str, int]
     labels: dict[str, dict[str, int]]
@@ -28,9 +31,9 @@ class Audit(BaseModel):
     """Duplicates whose labels disagree."""
     patients_in_two_parts: list[str]
     dropped: list[str]
-    """Left out, because a duplicate or the same patient is in a later part."""
+    """Left out, as a duplicate or the same patient is in a later part (train, validation, test)."""
     without_patient: int | None = None
-    """How many images name no patient. None in a record that doesn't say."""
+    """How many images name no patient. None in an older record that didn't store it."""
     contact_sheet: str | None = None
 
     def findings(self) -> dict[str, list[str]]:
@@ -47,7 +50,7 @@ class Audit(BaseModel):
         }
 
     def notes(self) -> list[str]:
-        """What a reader of the scores must know. They name no image."""
+        """The caveats that are shown beside the scores. They name no image."""
         counted = (
             (self.missing, "rows without an image, skipped"),
             (self.dropped, "images dropped that share an eye or a patient with a held-out one"),

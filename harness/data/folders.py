@@ -29,7 +29,7 @@ def files_under(folder: Path) -> list[Path]:
             if entry.is_file():
                 files.append(path)
             elif entry.is_dir():
-                # Links wait, so that a folder is known by its own name if it has one here.
+                # Links go last, so that a linked folder is listed under its real name.
                 (waiting.append if entry.is_symlink() else waiting.appendleft)(path)
     return sorted(files)
 
@@ -68,7 +68,7 @@ def single_file(paths: list[Path], what: str) -> Path:
 
 
 class ImageIndex:
-    """The images under a folder, or only `files` among them, by the ids that tables give them."""
+    """A lookup from the ids in a table to image files: those under `folder`, or just `files`."""
 
     def __init__(self, folder: Path, files: Iterable[Path] | None = None) -> None:
         self.folder = folder

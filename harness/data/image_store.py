@@ -41,7 +41,7 @@ def preprocessed(path: Path, steps: Sequence[Preprocessor], size: int) -> Image:
 
 
 class ImageStore:
-    """The images of one preprocessing and size, by the digests of their files."""
+    """A disk cache of images at one preprocessing and size, keyed by their files' hashes."""
 
     def __init__(
         self, cache: Path, steps: Sequence[Preprocessor], size: int, origin: Origin | None = None
@@ -51,13 +51,14 @@ class ImageStore:
         self._rows = RowStore(cache / self.key)
 
     def fill(self, digests: Sequence[str], paths: Sequence[Path]) -> None:
+        """Store the images that are missing, from their files or from another node (`origin`)."""
         path_of = dict(zip(digests, paths, strict=True))
 
         def compute(missing: Sequence[str]) -> dict[str, Array]:
             if self.origin:
                 return {"pixels": self.origin.images(self.steps, self.size, missing)}
             with ThreadPoolExecutor(cv2.getNumThreads()) as pool:
-                # In this context, so that a step finds its weights where the command does.
+                # Each thread gets a copy of the context, which tells a step where weights are.
                 images = [pool.submit(copy_context().run, self.load, path_of[d]) for d in missing]
             return {"pixels": np.stack([image.result() for image in images])}
 

@@ -52,7 +52,7 @@ def read_image(path: Path, at_least: int | None = None) -> Image:
 
 
 def _decode(data: bytes, at_least: int | None) -> Image:
-    """The first page of a file."""
+    """Decode the first page of a file that isn't DICOM."""
     if is_tiff(data):
         tags = tiff_tags(data)
         _check_size(tags[Tag.ImageWidth], tags[Tag.ImageLength])
@@ -95,7 +95,7 @@ def _to_rgb(picture: Pillow.Image, at_least: int | None) -> Image:
 
 
 def _deep_whites(file: ImageFile, data: bytes) -> Sequence[int]:
-    """What white may be, if samples exceed 8 bits. Pillow would clip them, or drop the low byte."""
+    """The possible white levels if samples exceed 8 bits, which Pillow would clip or truncate."""
     layout = file.tile[0].args if file.tile else None
     if file.format == "PNG" and ";16" in str(layout):
         # Pillow skips the sBIT chunk. The standard has such samples scaled up; not all writers do.
@@ -126,7 +126,7 @@ def _deep_samples(data: bytes) -> Array:
 
 
 def _deep_picture(samples: Array, whites: Sequence[int]) -> Pillow.Image:
-    """`samples` are grey, BGR or BGRA."""
+    """An 8-bit picture from 16-bit samples that are grey, BGR or BGRA."""
     if samples.ndim == 2:
         return Pillow.fromarray(to_8_bits(samples, whites))
     alpha = samples[..., 3] if samples.shape[2] == 4 else None
@@ -134,9 +134,12 @@ def _deep_picture(samples: Array, whites: Sequence[int]) -> Pillow.Image:
 
 
 def _decode_deep_tiff(data: bytes, tags: ImageFileDirectory_v2) -> Pillow.Image:
-    """OpenCV turns it upright, and moves samples of 10 to 14 bits into the high bits of 16."""
+    """Decode a TIFF of more than 8 bits.
+
+    OpenCV turns it upright, and moves samples of 10 to 14 bits into the high bits of 16.
+    """
     colours, channels = tags.get(Tag.PhotometricInterpretation), tags.get(Tag.SamplesPerPixel, 1)
-    # It would scramble separate planes without an error.
+    # OpenCV would scramble separate planes without an error.
     if channels > 1 and (colours != 2 or tags.get(Tag.PlanarConfiguration) == 2):
         raise ValueError("above 8 bits, a TIFF must be grey or interleaved RGB; save it as a PNG")
     bits, largest = max(tags[Tag.BitsPerSample]), int(np.max(tags.get(Tag.MaxSampleValue, 0)))
@@ -192,7 +195,7 @@ def field_of_view(image: Image) -> tuple[slice, slice]:
     noise = np.median(contrast[np.ix_(ends, ends)])
     threshold = max(2.0, 2.5 * noise, np.percentile(contrast, 90) / 10)  # Above the rim's glow.
 
-    # Opening wipes out strokes and specks, and parts a label from the rim that it touches.
+    # Morphological opening removes text and specks, and separates a label that touches the rim.
     brush = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side // 24 | 1,) * 2)
     mask = cv2.morphologyEx((contrast > threshold).astype(np.uint8), cv2.MORPH_OPEN, brush)
     regions = cv2.connectedComponentsWithStats(mask)[2][1:]  # left, top, width, height, area

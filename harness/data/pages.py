@@ -26,7 +26,7 @@ class Page(NamedTuple):
 
 
 def full_size_pages(data: bytes) -> Iterator[bytes]:
-    """For each page that may be the photograph, largest first, a file that starts with it."""
+    """Each page that may be the photograph, largest first, as a file whose first page it is."""
     if is_tiff(data):
         start, end = (8, 16) if _is_big(data) else (4, 8)
         pages = _full_size(list(_tiff_pages(data)))
@@ -70,7 +70,7 @@ def _header(data: bytes) -> ImageFileDirectory_v2:
 
 
 def _tiff_pages(data: bytes) -> Iterator[Page]:
-    """Pages follow one another, or hang below one, as when a camera puts its thumbnail on top."""
+    """Every page: those in the main chain, and those in SubIFDs, as below a camera's thumbnail."""
     offsets = [_header(data).next]
     for offset in offsets:
         tags = tiff_tags(data, offset)

@@ -29,11 +29,14 @@ from harness.storage.workspace import Workspace
 
 @dataclass(frozen=True)
 class Data:
-    """The examples that have a readable image, in order of id. Arrays have a row for each."""
+    """A dataset after it has been read, hashed, grouped and split.
+
+    It holds the examples that have a readable image, in order of id. Arrays have a row for each.
+    """
 
     dataset: Dataset
     folder: Path
-    """Where it was read, once unpacked."""
+    """The folder that the dataset was read from, after any archives were extracted."""
     listing: Listing
     examples: Sequence[Example]
     digests: Sequence[str]
@@ -42,7 +45,7 @@ class Data:
     groups: Array
     """The same number for a patient's images and for duplicates."""
     parts: Array = field(default_factory=lambda: np.array([]))
-    """Each example's part, before any is dropped."""
+    """Each example's part, before any is dropped. Empty until `prepare` has split the data."""
 
     @property
     def task(self) -> Task:
@@ -66,7 +69,10 @@ class Data:
 
     @cached_property
     def dropped(self) -> Array:
-        """Whether an example is left out because its group reaches into a later part."""
+        """Whether each example is left out, since its patient or a duplicate is in a later part.
+
+        The order is train, validation, test.
+        """
         rank = np.array([PARTS.index(part) for part in self.parts])
         latest = np.zeros(self.groups.max() + 1, dtype=int)
         np.maximum.at(latest, self.groups, rank)
@@ -77,13 +83,13 @@ class Data:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Covers the task, the split, and every image and label."""
+        """A hash of the task, the split, and every image and label."""
         columns = self.ids, self.parts, self.dropped, self.groups, self.targets
         return key_of(self.task.kind, self.task.labels, self.digests, [c.tolist() for c in columns])
 
 
 def fold_of(data: Data, fold: int, folds: int, shares: SplitSection) -> Data:
-    """The data without its test part, whose place one fold of the rest takes."""
+    """The data for one fold of cross-validation. The fold stands in for the real test part."""
     rows = np.union1d(data.rows("train"), data.rows("validation"))
     strata, groups, unsettled = _strata(data, rows), data.groups[rows], [""] * len(rows)
     equal = {str(number): 1 / folds for number in range(1, folds + 1)}
@@ -104,7 +110,7 @@ def fold_of(data: Data, fold: int, folds: int, shares: SplitSection) -> Data:
 def locate(
     benchmark: Benchmark, options: DataSelection, workspace: Workspace
 ) -> tuple[Dataset, Path]:
-    """The dataset and its folder. One that the user didn't name may be yet to fetch."""
+    """The dataset and its folder. Unless the user named the folder, it may still need `fetch`."""
     named = options.settings.get("dataset", benchmark.dataset)
     dataset = build(Dataset, as_table(named) | options.dataset_settings)
     if given := options.data or benchmark.data:
@@ -112,12 +118,13 @@ def locate(
         if not folder.is_dir():
             raise UserError(f"The data folder {given} doesn't exist, or isn't a folder.")
         return dataset, folder
-    # Drawn images change with the code that draws them. A download doesn't.
+    # Synthetic images change with the code that generates them. A download doesn't.
     origin = key_of(dataset if dataset.synthetic else dataset.spec())
     return dataset, workspace.downloads / f"{dataset.name}-{origin[:8]}"
 
 
 def fetch(dataset: Dataset, folder: Path) -> None:
+    """Download or generate the data into `folder`, unless that exists."""
     if folder.exists():
         return
     with locked(Path(f"{folder}.lock"), "Waiting for another command's download."):
@@ -130,7 +137,10 @@ def fetch(dataset: Dataset, folder: Path) -> None:
 def prepare(
     benchmark: Benchmark, dataset: Dataset, folder: Path, workspace: Workspace, *, lenient: bool
 ) -> Data:
-    """An unreadable image is an error, unless `lenient` has it listed and left out."""
+    """Read the dataset, find its duplicates and split it.
+
+    An unreadable image is an error. With `lenient`, it is listed and left out instead.
+    """
     unpacked = _unpacked(dataset, folder, workspace.cache("unpacked"))
     listing = dataset.read(unpacked)
     ordered = sorted(listing.examples, key=lambda example: example.id)
@@ -170,6 +180,7 @@ def patients(examples: Sequence[Example]) -> dict[str, list[int]]:
 
 
 def _unpacked(dataset: Dataset, folder: Path, cache: Path) -> Path:
+    """The folder to read. `harness clean` may later remove what the dataset adds to `cache`."""
     before = set(cache.glob("[!.]*"))
     unpacked = dataset.unpack(folder, cache)
     for path in set(cache.glob("[!.]*")) - before:
@@ -185,18 +196,19 @@ def _digest(path: Path) -> str:
 
 
 def _held_out(examples: Sequence[Example]) -> list[str]:
-    """The sources that are test data only. Leaving out another source is another split."""
+    """The sources that have only test images. Each choice of them has its own saved split."""
     trained = {example.source for example in examples if example.part != "test"}
     return sorted({example.source for example in examples} - trained)
 
 
 def _strata(data: Data, rows: Array) -> Array:
+    """[rows, labels + sources] of booleans: what a split should balance."""
     sources = data.sources[rows, None] == np.unique(data.sources[rows])
     return np.column_stack([data.targets[rows] == 1, sources])
 
 
 def _split(data: Data, benchmark: Benchmark, workspace: Workspace) -> Array:
-    """Official parts stand. The others are carved out once, and saved."""
+    """Each example's part. The dataset's own parts are kept; others are drawn once and saved."""
     split = benchmark.split
     official = np.array([example.part or "" for example in data.examples], dtype=object)
     rows: Array = np.flatnonzero(np.isin(official, ["", "train"]))
@@ -233,7 +245,7 @@ def _split(data: Data, benchmark: Benchmark, workspace: Workspace) -> Array:
 
 
 def _require_untouched(data: Data, official: Array, saved_test: Array) -> None:
-    """An official test part may replace a carved one only if no image is thereby trained on."""
+    """Refuse a new official test part if images of the saved test part would then be trained on."""
     tested = np.isin(data.groups, data.groups[official == "test"])
     if leaving := data.ids[saved_test & ~tested].tolist():
         raise UserError(

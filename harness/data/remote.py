@@ -1,4 +1,4 @@
-"""Copies a zip archive from a web server, with retries, and from where the last try stopped.
+"""Downloads a zip archive, with retries that resume where the last try stopped.
 
 It uses urllib, as the clients that are known to work with Mendeley Data do.
 """
@@ -30,7 +30,7 @@ USER_AGENT = "fundus-harness (a benchmarking tool for retinal images)"
 TIMEOUT = 60
 """Seconds of silence after which a connection counts as dropped."""
 PAUSES: tuple[float, ...] = (1, 2, 4, 8, 16)
-"""Seconds between tries that get no further."""
+"""Seconds to wait after each successive try that receives nothing new."""
 LONGEST_PAUSE = 600
 """A server that asks for a longer wait ends the command."""
 RETRIED_STATUSES = frozenset({408, 425, 429, *range(500, 600)})
@@ -39,7 +39,7 @@ CHUNK = 2**18
 
 
 class _Version(NamedTuple):
-    """What tells whether the server still has the file that was begun."""
+    """A remote file's ETag or date, and its size. They show whether a download can resume."""
 
     validator: str | None
     size: int | None
@@ -52,7 +52,7 @@ class _TemporaryError(Exception):
 
 
 class RemoteArchive:
-    """The zip archive at `url`. What has arrived stays in `folder`, for a later command too."""
+    """A resumable download of the zip archive at `url`. Partial data is kept in `folder`."""
 
     def __init__(self, url: str, folder: Path) -> None:
         from requests.utils import DEFAULT_CA_BUNDLE_PATH, requote_uri
@@ -68,7 +68,7 @@ class RemoteArchive:
         self._opener = build_opener(HTTPSHandler(context=trusted), HTTPCookieProcessor())
 
     def fetch(self) -> Path:
-        """The whole archive, on disk."""
+        """Download whatever is missing, and return the archive's path."""
         whole, furthest, failures = self.folder / "archive.zip", self._held(), 0
         while not whole.exists():
             try:
@@ -87,6 +87,7 @@ class RemoteArchive:
         return whole
 
     def _held(self) -> int:
+        """How many bytes have been downloaded so far."""
         return self._partial.stat().st_size if self._partial.exists() else 0
 
     def _receive(self) -> None:
@@ -108,7 +109,7 @@ class RemoteArchive:
             raise _TemporaryError("the connection was dropped")
 
     def _open(self) -> tuple[HTTPResponse, int, _Version]:
-        """A response, and where in which version of the file its body starts."""
+        """A response, the offset at which its body starts, and the version of the file."""
         try:
             begun, start = _Version(*json.loads(self._record.read_bytes())), self._held()
         except (FileNotFoundError, ValueError):
@@ -131,7 +132,7 @@ class RemoteArchive:
         return response, 0, _Version(_validator(response), response.length)
 
     def _request(self, headers: dict[str, str]) -> HTTPResponse | None:
-        """None if the server has no such range."""
+        """Send a GET request. None if the server can't satisfy the range in `headers`."""
         request = Request(self.url, headers={"User-Agent": USER_AGENT, "Accept": "*/*", **headers})
         try:
             response: HTTPResponse = self._opener.open(request, timeout=TIMEOUT)
@@ -184,13 +185,13 @@ def _chunks(response: HTTPResponse) -> Iterator[bytes]:
 
 
 def _validator(response: HTTPResponse) -> str | None:
-    """If-Range takes a date or an ETag, but not a weak one (RFC 9110, 13.1.5)."""
+    """The value for If-Range: a date or an ETag, but not a weak one (RFC 9110, 13.1.5)."""
     tag = response.headers.get("ETag")
     return tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified")
 
 
 def _seconds(retry_after: str | None) -> float:
-    """The header holds seconds or a date."""
+    """How long a Retry-After header asks to wait. It holds seconds or a date."""
     with suppress(ValueError):
         return int(retry_after or 0)
     date = parsedate_tz(retry_after)

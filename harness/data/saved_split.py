@@ -1,7 +1,9 @@
-"""The splits in a work directory, which keep a test image out of training whatever changes.
+"""The splits saved in a work directory, so that a test image never moves into training.
 
-There is a file for each benchmark and layout, which is the dataset's kind, its official parts and
-the shares. An image that is new to one file takes its part from the others that have it.
+An *official* part is one that the dataset defines, and a *carved* part one that the harness drew. A
+*layout* is a hash of the dataset's name, its official parts and the shares asked for. There is a
+file for each benchmark and layout. An image that is new to one file takes its part from the other
+files that have it.
 """
 
 import re
@@ -27,12 +29,12 @@ COLUMNS = ["id", "part", "digest", "path"]
 SHARE = "validation share"
 FILE_NAME = re.compile(r"(?P<benchmark>.+)-(?P<layout>[0-9a-f]{8})\.csv")
 SAME_NAMES = 0.9
-"""Another benchmark's images are these, moved and re-encoded, if this share of names agrees."""
+"""If this share of ids or file names agrees, another benchmark is taken to have the same images."""
 
 
 @dataclass(frozen=True)
 class Images:
-    """What an image is known by. Each field has an entry for each image."""
+    """The ids, hashes and paths by which images are recognised. Each has an entry per image."""
 
     ids: Sequence[str]
     digests: Sequence[str]
@@ -40,14 +42,17 @@ class Images:
 
     @cached_property
     def names(self) -> list[str]:
-        """The files' names without extensions. One that several have is empty."""
+        """The files' names without extensions. A name that several files share is left empty."""
         stems = [PurePath(path).stem for path in self.paths]
         counts = Counter(PurePath(path).stem for path in set(self.paths))
         return [stem if counts[stem] == 1 else "" for stem in stems]
 
 
 class _File:
-    """One benchmark's carved parts under one layout, and beside them its official test part."""
+    """The saved split of one benchmark and layout.
+
+    The `.csv` file holds the carved parts, and the `.official` file the official test part.
+    """
 
     def __init__(self, path: Path, *, carved_only: bool = False) -> None:
         match = FILE_NAME.fullmatch(path.name)
@@ -59,18 +64,18 @@ class _File:
         self.images = Images(*(table[column].tolist() for column in ("id", "digest", "path")))
 
     def parts(self, images: Images, clue: str) -> Array:
-        """Each image's part, going by that field of `Images`. Empty where it is not found."""
+        """Each image's part, matched by the `Images` field that `clue` names. "" if not found."""
         rows = zip(getattr(self.images, clue), self.table["part"], self.images.digests, strict=True)
-        # A name that has passed to another image says nothing about that one.
+        # Skip an id or name whose image is still present: it may now belong to another image.
         present = set(images.digests) if clue in ("ids", "names") else set()
         found = {key: part for key, part, digest in rows if key and digest not in present}
         return np.array([found.get(key, "") for key in getattr(images, clue)], dtype=object)
 
 
 class SavedSplit:
-    """The parts given out so far under one split's name. Use it under a lock.
+    """The parts assigned to images so far, under one split name. Use it under a lock.
 
-    `alone` is for a test part of whole sources, which is a split of its own.
+    With `alone`, other files are not consulted. That is for a test part made of whole sources.
     """
 
     def __init__(self, splits: Path, benchmark: Benchmark, layout: str, *, alone: bool) -> None:
@@ -81,7 +86,10 @@ class SavedSplit:
         self._is_new, self._share = self._own.carved.empty, str(benchmark.split.validation)
 
     def parts(self, images: Images, official: Array) -> tuple[Array, Array]:
-        """Each image's saved part, or "", and whether that was under another validation share."""
+        """Each image's saved part (or ""), and whether it may be drawn again for validation.
+
+        It may if it is not a test image, and was assigned under another validation share.
+        """
         parts = np.full(len(official), "", dtype=object)
         reopened = np.zeros(len(official), dtype=bool)
         # Once this layout has a file, that holds all the exceptions to the official parts.
@@ -102,7 +110,7 @@ class SavedSplit:
         return parts, reopened
 
     def carved_test(self, images: Images) -> Array:
-        """For a new layout, whether each image is in a test part that was carved for the last."""
+        """If this layout is new, whether each image is in the previous one's carved test part."""
         last = self._others[0] if self._is_new and self._others else None
         if last and last.benchmark == self._own.benchmark and last.official.empty:
             return np.asarray(last.parts(images, "digests") == "test")
@@ -124,13 +132,13 @@ class SavedSplit:
 
     @cached_property
     def _others(self) -> list[_File]:
-        """Those with a test part: this benchmark's, then this layout's, the last used first."""
+        """Other files with a test part: this benchmark's, then this layout's, last used first."""
         own, registered = self._own, registry().benchmarks().keys()
         files = [
             _File(path)
             for path in ([] if self._alone else sorted(own.path.parent.glob("*.csv")))
             if path != own.path and (match := FILE_NAME.fullmatch(path.name))
-            # Two registered benchmarks are never one that was renamed.
+            # Another benchmark may be this one renamed, unless both are registered.
             if match["benchmark"] == own.benchmark
             or not {match["benchmark"], own.benchmark} <= registered
         ]
@@ -144,7 +152,10 @@ class SavedSplit:
         )
 
     def _sources(self, images: Images, clue: str) -> list[_File]:
-        """The files to ask. Unrelated sets have names in common, such as 1.jpg."""
+        """The files in which to look up `clue`.
+
+        Unrelated datasets share ids and names such as 1.jpg, so those count only in related files.
+        """
         if clue in ("digests", "paths"):
             return self._others
         names = set(getattr(images, clue)) - {""}

@@ -25,11 +25,11 @@ def stratify(
     settled: Sequence[str],
     seed: int = 0,
 ) -> list[str]:
-    """A part for each example: its `settled` one, or else that of the rest of its group.
+    """A part for each example. One with a part in `settled` keeps it; others follow their group.
 
-    Iterative stratification (Sechidis, Tsoumakas and Vlahavas 2011) over whole groups: the rarest
-    stratum goes first, each of its groups to the part that lacks most of it. The first of a
-    stratum therefore goes to the largest part, so a label too rare to split is still learnt.
+    This is iterative stratification (Sechidis, Tsoumakas and Vlahavas 2011) over whole groups: the
+    rarest stratum goes first, each of its groups to the part that lacks most of it. A stratum's
+    first group therefore goes to the largest part, so a label too rare to split is still learnt.
     """
     names = list(shares)
     _, group_of = np.unique(groups, return_inverse=True)

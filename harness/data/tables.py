@@ -110,7 +110,7 @@ def comparable(cell: str) -> str:
 
 
 def spellings(cells: Iterable[str]) -> dict[str, str]:
-    """One spelling for each key, whatever the order of the rows."""
+    """Each `comparable` value's shortest spelling, whatever the order of the cells."""
     longest_first = sorted(set(cells), key=lambda cell: (len(cell), cell), reverse=True)
     return {comparable(cell): without_decimals(cell) for cell in longest_first}
 
@@ -218,11 +218,12 @@ def _clean(cell: str) -> str:
 
 
 def _found(row: Sequence[str], columns: Sequence[str]) -> int:
+    """How many of `columns` the row names."""
     return len(set(map(folded_name, row)) & set(map(folded_name, columns)))
 
 
 def _header_line(rows: Rows, columns: Sequence[str]) -> int:
-    """The first row that best names the wanted columns, or else the columns that are in use."""
+    """The header's line: the row that names most of `columns`, or else looks most like a header."""
     top = dict(islice(rows.items(), TOP_ROWS))
     filled = Counter(i for row in top.values() for i, cell in enumerate(row) if cell)
 
@@ -237,7 +238,7 @@ def _header_line(rows: Rows, columns: Sequence[str]) -> int:
 
 
 def _spell_as_asked(names: dict[int, str], columns: Sequence[str], path: Path) -> None:
-    """`names` are the header's, by position."""
+    """Respell the header's `names` (by position) as in `columns`. Refuse repeats and absences."""
     places: dict[str, int] = {}
     for i, name in names.items():
         if (first := places.setdefault(folded_name(name), i)) != i:

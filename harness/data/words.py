@@ -17,6 +17,7 @@ def words_in(name: str) -> list[str]:
 
 
 def says(name: str, vocabulary: str) -> bool:
+    """Whether the name holds any of the space-separated words in `vocabulary`."""
     return not set(words_in(name)).isdisjoint(vocabulary.split())
 
 

@@ -25,7 +25,7 @@ def distinct(cells: Iterable[str]) -> list[str]:
 
 
 def describe_classes(draft: Draft, title: str, cells: Iterable[str], options: DraftOptions) -> None:
-    """Add the task, the order of the classes and the positive one. `title` says where they are."""
+    """Add the task, the classes' order and the positive class. `title` names where `cells` are."""
     values = distinct(cells)
     dataset = draft.dataset
     dataset["task"] = options.task or "multi-class"
@@ -63,7 +63,7 @@ def _leading_number(value: str) -> int:
 
 
 def _by_severity(values: list[str]) -> list[str] | None:
-    """The values in order, if each is another step of the usual scale."""
+    """The values from least to most severe, or None unless each names a different `SEVERITY`."""
     steps = {
         next((step for step, words in enumerate(SEVERITY) if says(value, words)), -1): value
         for value in values

@@ -28,7 +28,7 @@ MEANINGS = {
     "source": "The column that says where an image is from.",
     "split": "The column that decides which images are for training, validation and test.",
 }
-# Each example, and the settings that make it needless.
+# Settings that the file suggests in comments, each unless the draft has one of those listed.
 COMMON_EXAMPLES: dict[str, list[str]] = {
     'recode = { "not referable" = "<2", referable = ">=2" }': ["labels"],
     'unknown = ["ungradable"]': ["unknown"],
@@ -44,7 +44,7 @@ TABLE_EXAMPLES = COMMON_EXAMPLES | {
 
 
 def document(draft: Draft, notes: Iterable[str], folder: Path, home: Path) -> str:
-    """The text of a file in the folder `home`. Both paths are resolved."""
+    """The benchmark file to save in `home`, for the data in `folder`. Both paths are resolved."""
     file = tomlkit.document()
     file.add(comment("Drafted by `harness init`. Metrics, recipes and search are defaults."))
     for note in notes:
@@ -70,7 +70,7 @@ def document(draft: Draft, notes: Iterable[str], folder: Path, home: Path) -> st
 
 
 def _item(value: Any) -> Any:
-    """Tables are inline, so that a line added at the end of the file belongs to the dataset."""
+    """A TOML value. Tables are inline, so that a line added at the file's end is the dataset's."""
     if isinstance(value, dict):
         table = tomlkit.inline_table()
         table.update(value)

@@ -1,4 +1,4 @@
-"""A draft, and what the user has settled."""
+"""The draft of a benchmark file's dataset, and the options that steer it."""
 
 import shlex
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from harness.errors import UserError
 
 @dataclass(frozen=True)
 class DraftOptions:
-    """The command's options. Whatever is empty is inferred."""
+    """The options of `harness init`. Whatever is empty is inferred."""
 
     table: tuple[str, ...] = ()
     sheet: str | None = None
@@ -46,7 +46,7 @@ class Draft:
 
 
 def question(text: str, option: str, choices: Iterable[str]) -> UserError:
-    """The error for what can't be inferred: each choice as the option that makes it."""
+    """The error that asks the user to choose. It shows each choice as a command-line option."""
     lines = [f"  {option} {shlex.quote(choice)}" for choice in choices]
     rest = [f"  (and {len(lines) - 12} more)"] if len(lines) > 12 else []
     return UserError("\n".join([f"{text} Run the command again with one of:", *lines[:12], *rest]))

@@ -15,7 +15,7 @@ NO_CLASSES = "images imgs masks left right od os original cropped resized"
 
 
 def draft_folders(folder: Path, images: Sequence[Path], options: DraftOptions) -> Draft | None:
-    """None if the folders don't look like classes."""
+    """Draft a dataset whose classes are folders. None if there are fewer than two of them."""
     for option in ("id", "labels", "patient", "split", "test", "sheet"):
         if getattr(options, option):
             raise UserError(f"--{option} is for a table, and no table names these images.")

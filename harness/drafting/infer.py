@@ -1,4 +1,4 @@
-"""Drafts a dataset from a folder, and proves the draft by reading it."""
+"""Drafts a dataset from a folder, and checks the draft by reading the data with it."""
 
 from pathlib import Path
 from typing import get_args

@@ -73,7 +73,7 @@ def _inferred(table: pd.DataFrame, free: Sequence[str]) -> list[str]:
 
 
 def _is_background(column: str) -> bool:
-    """`age` is, but `age-related macular degeneration` and `eye disease` are not."""
+    """Whether a column is metadata: `age` is, but not `age-related macular degeneration`."""
     words = words_in(column)
     if says(column, "quality gradable"):
         return True
@@ -83,7 +83,7 @@ def _is_background(column: str) -> bool:
 
 
 def _is_flags(cells: "pd.Series[str]") -> bool:
-    """A stray word does not hide a label; reading the draft names its line."""
+    """Whether a column holds yes and no. A few stray words pass, to be reported on reading."""
     others = [cell for cell in cells.unique() if parse_flag(cell) is None]
     has_numbers = any(without_decimals(cell).isdigit() for cell in others)
     return cells.isin(others).mean() <= 0.05 and not has_numbers
@@ -96,7 +96,7 @@ def _holds_classes(column: str, cells: "pd.Series[str]") -> bool:
 
 
 def _separator(cells: "pd.Series[str]") -> str | None:
-    """The mark between the names of a list: some name stands in two different cells."""
+    """The character that separates several labels in one cell, if the column holds lists."""
     values = distinct(cells)
     for mark in ";|,+/ ":
         lists = [{folded_name(name) for name in value.split(mark)} - {""} for value in values]

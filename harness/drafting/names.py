@@ -18,7 +18,7 @@ HEALTHY = "normal healthy control controls negative no non not nrg"
 
 
 def per_eye(columns: Iterable[str], eyes: tuple[str, str]) -> dict[str, tuple[str, str]]:
-    """The columns that come in pairs: from a name with `{eye}` to the left and the right one."""
+    """The columns that exist once for each eye, as in {"DR {eye}": ("DR left", "DR right")}."""
     sides: list[dict[str, tuple[str, str]]] = []
     for eye in eyes:
         word = rf"(?<![A-Za-z])(?i:{eye})(?![a-z])|(?<=[a-z]){eye.title()}(?![a-z])"

@@ -14,6 +14,7 @@ FEWEST_PATIENTS = 3
 
 
 def findings(draft: Draft, listing: Listing) -> dict[str, str]:
+    """What was inferred, as a title and a text for each line of the summary."""
     dataset, task, examples = draft.dataset, listing.task, listing.examples
     counts = _targets(listing).sum()
     positive = f"; the positive class is {task.labels[1]}" if task.binary else ""
@@ -39,6 +40,7 @@ def findings(draft: Draft, listing: Listing) -> dict[str, str]:
 
 
 def cautions(draft: Draft, listing: Listing) -> list[str]:
+    """What the user should check before training."""
     examples, notes = listing.examples, list(draft.notes)
     if all(example.patient is None for example in examples):
         column = "--patient COLUMN or " if draft.label_columns else ""

@@ -22,7 +22,7 @@ from harness.interfaces.dataset import Part
 
 
 class NoTableError(UserError):
-    """No table names the images. The message says what is wrong with each, if there is any."""
+    """The error for when no table names the images. Its message has a line for each one tried."""
 
 
 def draft_table(folder: Path, files: Sequence[Path], options: DraftOptions) -> Draft:
@@ -57,7 +57,7 @@ def draft_table(folder: Path, files: Sequence[Path], options: DraftOptions) -> D
 def _tables(
     draft: Draft, folder: Path, files: Sequence[Path], index: ImageIndex, options: DraftOptions
 ) -> tuple[dict[Path, pd.DataFrame], dict[str, Any]]:
-    """The tables that name images, and how the first of them does."""
+    """The tables that name images, and the id parameters (see `find_ids`) of the first."""
     paths = [folder / t if (folder / t).exists() else Path(t).resolve() for t in options.table]
     paths = paths or [path for path in files if path.suffix.lower() in SUFFIXES]
     tables, ways, faults = {}, [], []
@@ -132,7 +132,7 @@ def _relative(path: Path, folder: Path) -> str:
 
 
 def _part_in(path: Path) -> tuple[Part | None, Path]:
-    """The part that the path names last, and the path up to that name."""
+    """The last part (such as train) that the path names, and the path up to that name."""
     for step in [path, *path.parents]:
         if part := part_named(step.name):
             return part, step
@@ -191,7 +191,7 @@ def _split(
 
 
 def _names_parts(cells: "pd.Series[str]") -> bool:
-    """One stray value does not hide a split; reading the draft names its line."""
+    """Whether a column holds parts, such as train and test. Reading reports any stray value."""
     values = distinct(cells)
     parts = set(map(part_named, values)) if len(values) <= 8 else set()
     return "train" in parts and len(parts - {None}) > 1

@@ -17,7 +17,7 @@ PLACE_WEIGHT = 0.4
 SHIFT_STEP = 16
 MOST_PER_IMAGE = 8
 CELLS = 32
-"""On each axis of a vote. They wrap around, as angles do."""
+"""The number of bins on each axis of the Hough vote. They wrap around, as angles do."""
 STAGGER = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 TURNED_LANDMARKS = 100
 """Copies share far more landmarks than two photographs do, so the strongest are enough."""
@@ -28,7 +28,7 @@ LEAST_RADIUS = 30
 def upright_pairs(
     points: Array, descriptors: Array, groups: Array, pool: Executor
 ) -> set[tuple[int, int]]:
-    """Pairs in which several like landmarks are shifted alike."""
+    """Pairs of images in which several similar landmarks have the same shift."""
     used = descriptors.any(axis=2)
     owners = np.nonzero(used)[0].astype(np.int32)
     places = points[used].astype(np.int16)
@@ -43,7 +43,10 @@ def upright_pairs(
 def turned_pairs(
     points: Array, descriptors: Array, groups: Array, pool: Executor
 ) -> set[tuple[int, int]]:
-    """Pairs in which several like landmarks are turned or mirrored alike. Takes radial ones."""
+    """Pairs in which several similar landmarks have the same rotation or mirroring.
+
+    `descriptors` must be the radial ones.
+    """
     radii, angles = polar(points)
     used = descriptors.any(axis=2) & (radii > LEAST_RADIUS)
     used &= used.cumsum(axis=1) <= TURNED_LANDMARKS

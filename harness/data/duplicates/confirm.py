@@ -47,10 +47,10 @@ def _match(first: _View, second: _View) -> str | None:
 
 
 def _compare(first: _View, second: _View) -> str | None:
-    """Both detail and lines must agree.
+    """Align the first image to the second. Both their fine detail and their lines must then agree.
 
-    Dust on one lens makes the detail of different eyes agree, but it is round. Vessels run in like
-    directions in all eyes, but not in the same places.
+    Dust on one lens makes the detail of different eyes agree, but it is round. Vessels run in
+    similar directions in all eyes, but not in the same places.
     """
     if (transform := _align(first, second)) is None:
         return None

@@ -1,4 +1,4 @@
-"""From files to the pairs among them, with each stage stored."""
+"""Finds the pairs of duplicates among image files, and caches each stage."""
 
 import json
 from collections import defaultdict
@@ -26,7 +26,10 @@ MOST_NAMED = 5
 
 @dataclass(frozen=True, order=True)
 class Pair:
-    """Two indices, the lower first. The kind is "identical", "copy" or "same eye"."""
+    """Two images of one eye, as indices with the lower first.
+
+    The kind is "identical", "copy" or "same eye".
+    """
 
     first: int
     second: int
@@ -34,7 +37,7 @@ class Pair:
 
 
 class UnreadableImagesError(UserError):
-    """`paths` holds every file that can't be decoded. The message names the first few."""
+    """The error for files that can't be decoded. `paths` has all; the message names a few."""
 
     def __init__(self, causes: Mapping[Path, str]) -> None:
         super().__init__(causes)

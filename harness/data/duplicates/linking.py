@@ -20,10 +20,12 @@ SEARCHES = (("upright", upright_pairs, upright_match), ("radial", turned_pairs, 
 def link(
     column: Callable[[str], Array], vessels: Callable[[int], Vessels], pool: Executor
 ) -> list[tuple[int, int, str]]:
-    """Two images and a kind for each confirmed pair. `column` gives a field of all the images.
+    """The confirmed pairs, each as two indices and a kind.
 
-    An image's own copies are its nearest neighbours and hide other photographs of that eye. So
-    the images that found a partner search again, outside their own group.
+    `column` gives one field of `Vessels` for all the images, and `vessels` all fields of one.
+
+    An image's own copies are its nearest neighbours and hide other photographs of that eye. So the
+    images that found a partner search again, outside their own group.
     """
 
     def judge(confirm: Confirm, pair: tuple[int, int]) -> str | None:

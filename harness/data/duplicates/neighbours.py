@@ -16,9 +16,9 @@ BLOCK = 8
 
 
 def nearest_rows(vectors: Array, owners: Array, trees: int, pool: Executor) -> Array:
-    """[rows, trees]: for each row, the nearest that each tree finds among other owners' rows.
+    """[rows, trees]: for each row, the nearest row of another owner that each tree finds.
 
-    A row that was found already, or none at all, is -1.
+    The entry is -1 where a tree finds none, or the same row as another tree.
     """
     if not len(vectors):
         return np.empty((0, trees), np.int32)

@@ -26,7 +26,7 @@ from harness_plugins.datasets.public import PublicDataset
 T = TypeVar("T")
 
 UNPACKED = "fused-sources.json"
-"""Names each source's folder, where one of them had to be extracted."""
+"""The file that records each source's folder, written if any source had to be extracted."""
 
 
 class Fused(Dataset):
@@ -128,7 +128,7 @@ class Fused(Dataset):
         self._each(fetch)
 
     def _homes(self, folder: Path) -> dict[str, Path]:
-        """Where each source reads. A public set finds itself; another may have its own folder."""
+        """Each source's folder: the subfolder of its name, if any. Public sets get `folder`."""
         if (folder / UNPACKED).exists():
             return {k: Path(v) for k, v in json.loads((folder / UNPACKED).read_text()).items()}
         return {
@@ -152,6 +152,7 @@ class Fused(Dataset):
         return results
 
     def _adopt(self, example: Example, source: str) -> Example:
+        """The example with its source prefixed to its id and patient, and its part in the whole."""
         part: Part | None = None
         if self.hold_out is not None:
             part = "test" if source == self.hold_out else "train"

@@ -36,16 +36,16 @@ DR_GRADES = Task("ordinal", ("0", "1", "2", "3", "4"))
 
 
 class AbsentError(UserError):
-    """The data isn't there. The message says how to get it."""
+    """The error for data that isn't there. The message says how to get it."""
 
 
 class PublicDataset(Dataset):
-    """A set that finds its own files anywhere under the data folder, among those of others."""
+    """The base of the public datasets. Each finds its files anywhere under the data folder."""
 
     how_to_get: ClassVar[str]
-    """A sentence without its full stop."""
+    """The instructions for getting the data by hand, without a final full stop."""
     url: ClassVar[str | None] = None
-    """The zip archive, if it needs no login."""
+    """The address of the zip archive, or None if the download needs a login."""
     archive_hash: ClassVar[str | None] = None
 
     def addresses(self) -> list[str]:
@@ -63,7 +63,7 @@ class PublicDataset(Dataset):
             raise self.absent(str(error)) from None
 
     def verify(self, folder: Path) -> None:
-        """Refuse a download that is not the set, before it is kept for good."""
+        """Raise an error if a fresh download is not this dataset, so that it is not kept."""
         self.read(folder)
 
     def extracted(self, archives: Sequence[Path], tables: Sequence[Path], cache: Path) -> Path:
@@ -85,7 +85,10 @@ class PublicDataset(Dataset):
 
 
 class DataFolder:
-    """A data folder, as one public set sees it. Name patterns are the shell's, in any case."""
+    """A finder of one public dataset's tables and images in a folder.
+
+    Patterns are shell patterns, matched without regard to case.
+    """
 
     def __init__(self, dataset: PublicDataset, folder: Path) -> None:
         self.dataset = dataset
@@ -94,16 +97,17 @@ class DataFolder:
         self._indexes: list[ImageIndex] = []
 
     def table(self, *patterns: str, among: Sequence[Path] | None = None) -> Path:
-        """The table that matches the first pattern to match any."""
+        """The table that matches a pattern. Earlier patterns are tried first."""
         for pattern in patterns:
             if found := matching_paths(self.files if among is None else among, pattern):
                 return single_file(found, f"The {self.dataset.name} table {pattern}")
         raise self.lacks(f"table {' or '.join(patterns)}")
 
     def images(self, table: Path, *patterns: str, up: int | None = 0) -> ImageIndex:
-        """The images in the nearest folder around `table` where any match, at most `up` above it.
+        """The images that match a pattern, under the nearest parent folder of `table` that has any.
 
-        A pattern is matched against the end of the path from that folder.
+        The search goes at most `up` levels above the table's folder, or with None up to the data
+        folder. A pattern is matched against the end of an image's path.
         """
         around = table.parents[: len(table.parts) - len(self.folder.parts)]
         found: list[Path] = []
@@ -120,7 +124,7 @@ class DataFolder:
         return [Example(name, images.find(name), y, source=self.dataset.name) for name, y in rows]
 
     def listing(self, task: Task, examples: Sequence[Example], images: str) -> Listing:
-        """The set as read. `images` says where its images belong, in case there are none."""
+        """The listing. `images` says where images belong, for the error if none is found."""
         if not any(example.path for example in examples):
             raise self.lacks(f"images ({images})")
         return Listing(task, examples, [path for index in self._indexes for path in index.unused()])
@@ -138,7 +142,7 @@ def _matches(path: Path, folder: Path, patterns: Sequence[str]) -> bool:
 
 
 def ids(table: pd.DataFrame, column: str, path: Path) -> list[str]:
-    """A column that names each row's image."""
+    """The ids in a column, checked to be present and unique."""
     if table.empty:
         raise UserError(f"{path} has a header but no rows. Download it again.")
     lines: dict[str, object] = {}

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from harness.plugin import UserError, comparable, is_unknown, spellings, unknown_name
 
 Cells: TypeAlias = "pd.Series[str]"
-"""A column. Its index says where each cell is, in words that a message can start with."""
+"""A column of text. Its index holds each cell's place for messages, such as "a.csv, line 3"."""
 
 
 def _texts(value: object) -> object:
@@ -50,6 +50,7 @@ def mistake(cells: Cells, cell: str, problem: str) -> UserError:
 
 
 def meets(cells: Cells, condition: Condition) -> "pd.Series[bool]":
+    """Whether each cell meets the condition."""
     keys = {cell: comparable(cell) for cell in cells.unique()}
     commas = any("," in cell for cell in keys)
     chosen: set[str] = set()
@@ -77,7 +78,7 @@ def _amount(cells: Cells, cell: str, commas: bool) -> float:
 
 
 def dates(cells: Cells, date_format: str | None) -> "pd.Series[date]":
-    """Without a format, the whole column must have exactly one reading."""
+    """The column as dates. Without a format, all formats that fit the column must agree."""
     way_out = 'Write dates as 2024-01-31, or set date_format, such as "%d/%m/%Y", in the split.'
     orders = [date_format] if date_format else DATE_ORDERS
     readings: dict[str, dict[str, date]] = {order: {} for order in orders}

@@ -27,7 +27,7 @@ ByPart = str | dict[Part, str]
 
 
 class Described(Dataset):
-    """The base of datasets that a benchmark file describes."""
+    """The base of the datasets that are configured in a benchmark file, with no Python."""
 
     task: TaskKind = "multi-class"
     images: ByPart = "."
@@ -53,12 +53,12 @@ class Described(Dataset):
         return path
 
     def marks(self, cells: Cells, separator: str | None = None) -> pd.DataFrame:
-        """A column for each name that the cells hold, in natural order."""
+        """Marks (a column of 1, 0 or NaN) for each label in the cells, in natural order."""
         marks = labels.from_names(cells, separator, self.unknown)
         return marks[sorted(marks.columns, key=_natural)]
 
     def targets(self, marks: pd.DataFrame, ordered: bool = False) -> tuple[Task, pd.DataFrame]:
-        """Recode and order the marks. `ordered` says that their order is the user's own."""
+        """The task and its targets, after recoding. With `ordered`, the order is the user's."""
         ordered = ordered or all(number(name) is not None for name in marks.columns)
         if marks.isna().all(axis=None):
             raise UserError(f"Every label in {marks.columns.name or 'the columns'} is unknown.")
@@ -140,7 +140,10 @@ class Described(Dataset):
 
 
 def with_test_part(examples: Sequence[Example]) -> list[Example]:
-    """Data that holds out only a validation part is tested on it; one part alone is no split."""
+    """The examples, with validation as the test part if there is no other.
+
+    If all are in one part, that is no split, and their parts are cleared.
+    """
     parts = {example.part for example in examples}
     if len(parts) == 1:
         return [replace(example, part=None) for example in examples]

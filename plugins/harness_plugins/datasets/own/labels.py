@@ -1,4 +1,4 @@
-"""From the three ways of writing labels to one form: a column of 1, 0 or NaN for each name."""
+"""Builds and combines *marks*: a table with a column of 1, 0 or NaN (unknown) for each label."""
 
 import numpy as np
 import pandas as pd

@@ -160,7 +160,7 @@ class Table(Described):
         return pd.concat(pieces).set_axis(names, axis=1)
 
     def _patients(self, rows: pd.DataFrame) -> Cells:
-        """Empty where the image stands alone."""
+        """Each row's patient, or "" if it has none."""
         patients = rows[PATIENT]
         if self.patient:
             absent = rows[self.patient].map(is_unknown)
