@@ -71,7 +71,8 @@ def init(
         raise UserError(f"{out} exists. Pass --force to replace it, or --out to write another.")
     # The options from --table to --test are the fields of DraftOptions, under the same names.
     options = {field.name: context.params[field.name] for field in fields(DraftOptions)}
-    draft, listing = infer(folder, DraftOptions(**options | {"table": tuple(table or ())}))
+    options["table"] = tuple(table or ())
+    draft, listing = infer(folder, DraftOptions(**options))
     notes = cautions(draft, listing)
     with writing(out, force=force) as scratch:
         scratch.write_text(document(draft, notes, folder, out.parent.resolve()), "utf-8")

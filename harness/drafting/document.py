@@ -34,7 +34,7 @@ COMMON_EXAMPLES: dict[str, list[str]] = {
     'unknown = ["ungradable"]': ["unknown"],
     "patient_pattern = '^(\\d+)_'": ["patient", "patient_pattern", "eyes"],
 }
-FOLDER_EXAMPLES = COMMON_EXAMPLES | {'drop = ["unsorted"]': []}
+FOLDER_EXAMPLES: dict[str, list[str]] = COMMON_EXAMPLES | {'drop = ["unsorted"]': []}
 TABLE_EXAMPLES = COMMON_EXAMPLES | {
     'patient = "patient id"': ["patient", "patient_pattern"],
     'keep = { quality = ["good", "usable"], age = ">=18" }': [],
