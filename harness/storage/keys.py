@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from harness.interfaces.component import Component
-from harness.storage.sources import module_file, source_files
+from harness.storage.sources import parsed_files, source_files
 
 KEY_LENGTH = 32
 
@@ -41,7 +41,7 @@ def forget_sources(files: Collection[Path]) -> None:
     """Call it before these files, which may have been edited, are run again."""
     source_key.cache_clear()
     for file in files:
-        module_file(file).forget()
+        parsed_files.pop(file, None)
 
 
 def _describe(value: object) -> object:

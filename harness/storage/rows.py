@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +66,7 @@ class RowStore:
 
     def _write(self, keys: Sequence[str], columns: Mapping[str, Array]) -> None:
         fields = ((name, array.dtype, array.shape[1:]) for name, array in columns.items())
-        shard = np.empty(len(keys), list(chain([("key", f"S{KEY_LENGTH}", ())], fields)))
+        shard = np.empty(len(keys), [("key", f"S{KEY_LENGTH}", ()), *fields])
         shard["key"] = keys
         for name, array in columns.items():
             shard[name] = array

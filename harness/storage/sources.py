@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import sys
-from functools import cache, cached_property
 from pathlib import Path
 
 OFF_PATH = (
@@ -15,6 +14,10 @@ OFF_PATH = (
 """The core's modules and packages on which no stored image, feature, weight or trial depends."""
 MESSAGES = {"say", "UserError", "FatalError"}
 """The calls whose text is only shown."""
+
+Imports = list[ast.Import | ast.ImportFrom]
+parsed_files: dict[Path, tuple[str, Imports]] = {}
+"""Each file is read once, so that its digest stays that of the code which is running."""
 
 
 def source_files(module: str) -> dict[str, str]:
@@ -29,35 +32,24 @@ def source_files(module: str) -> dict[str, str]:
     waiting = [Path(file)]
     while waiting:
         if (path := waiting.pop()) not in digests:
-            digests[path], imports = module_file(path).contents
+            if path not in parsed_files:
+                parsed_files[path] = _parse(path)
+            digests[path], imports = parsed_files[path]
             waiting += _imported_files(path, imports, root, only)
     return {path.relative_to(root).as_posix(): digest for path, digest in digests.items()}
 
 
-class ModuleFile:
-    """A file that is read once, so that its digest stays that of the code which is running."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    @cached_property
-    def contents(self) -> tuple[str, list[ast.Import | ast.ImportFrom]]:
-        """The digest of its code, and its import statements."""
-        code, imports = self.path.read_bytes(), []
-        if self.path.suffix == ".py":
-            tree = ast.parse(code)
-            for node in ast.walk(tree):
-                if isinstance(node, ast.Import | ast.ImportFrom):
-                    imports.append(node)
-                _drop_prose(node)
-            code = ast.unparse(tree).encode()
-        return hashlib.sha256(code).hexdigest(), imports
-
-    def forget(self) -> None:
-        vars(self).pop("contents", None)
-
-
-module_file = cache(ModuleFile)
+def _parse(path: Path) -> tuple[str, Imports]:
+    """The digest of a file's code, and its import statements."""
+    code, imports = path.read_bytes(), []
+    if path.suffix == ".py":
+        tree = ast.parse(code)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imports.append(node)
+            _drop_prose(node)
+        code = ast.unparse(tree).encode()
+    return hashlib.sha256(code).hexdigest(), imports
 
 
 def _drop_prose(node: ast.AST) -> None:
@@ -75,9 +67,7 @@ def _is_text(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
-def _imported_files(
-    path: Path, imports: list[ast.Import | ast.ImportFrom], root: Path, only: str | None
-) -> list[Path]:
+def _imported_files(path: Path, imports: Imports, root: Path, only: str | None) -> list[Path]:
     """The files under `root` that these statements name, if they lie in the package `only`."""
     names: list[list[str]] = []
     for node in imports:

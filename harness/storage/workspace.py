@@ -9,8 +9,9 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -35,6 +36,11 @@ def this_command() -> str:
     return f"{_PROCESS}-{os.getpid()}"
 
 
+def _in_root(name: str) -> cached_property[Path]:
+    """A property of `Workspace`: the path of that file or folder in the work directory."""
+    return cached_property(lambda workspace: workspace.root / name)
+
+
 @dataclass(frozen=True)
 class Workspace:
     """A work directory, and the folder that holds its caches."""
@@ -45,6 +51,18 @@ class Workspace:
     """Set on a node that has only a scratch folder, and gets all else from there."""
     reading: bool = False
     """Set for a command that only reads. Then no database or experiment is created either."""
+
+    artifacts = _in_root("artifacts")
+    audits = _in_root("audits")
+    commands = _in_root(COMMANDS)
+    database = _in_root("mlflow.db")
+    downloads = _in_root("data")
+    fits = _in_root("fits")
+    """Not a cache: a job that is requeued on another node resumes from it."""
+    scorings = _in_root("scorings")
+    splits = _in_root("splits")
+    studies = _in_root("studies")
+    weights = _in_root("weights")
 
     @classmethod
     def open(cls, root: Path | str, cache_dir: Path | None = None) -> Self:
@@ -72,9 +90,9 @@ class Workspace:
                 f"{root} has format {number}, and this release reads format {FORMAT}. "
                 "Upgrade fundus-harness, or pass another --workdir."
             )
-        if not cache_dir:
-            return cls(root, root / "cache", reading=True)
-        caches = cache_dir.expanduser().resolve() / f"fundus-harness-{getpass.getuser()}"
+        caches = root / "cache"
+        if cache_dir:
+            caches = cache_dir.expanduser().resolve() / f"fundus-harness-{getpass.getuser()}"
         return cls(root, caches, reading=True)
 
     @classmethod
@@ -112,9 +130,8 @@ class Workspace:
         """Show that this command is alive, and keep `harness clean` away."""
         from harness.storage.locks import locked
 
-        with ExitStack() as stack:
-            for folder in self.commands, self.cache(COMMANDS):
-                stack.enter_context(locked(folder / f"{this_command()}.lock"))
+        name = f"{this_command()}.lock"
+        with locked(self.commands / name), locked(self.cache(COMMANDS) / name):
             yield
 
     def is_in_use(self) -> bool:
@@ -126,47 +143,6 @@ class Workspace:
     def portable(self, path: Path) -> Path:
         """The form to store, which `root / path` undoes even if the work directory has moved."""
         return path.relative_to(self.root) if path.is_relative_to(self.root) else path
-
-    @property
-    def commands(self) -> Path:
-        return self.root / COMMANDS
-
-    @property
-    def fits(self) -> Path:
-        """Not a cache: a job that is requeued on another node resumes from it."""
-        return self.root / "fits"
-
-    @property
-    def weights(self) -> Path:
-        return self.root / "weights"
-
-    @property
-    def database(self) -> Path:
-        return self.root / "mlflow.db"
-
-    @property
-    def downloads(self) -> Path:
-        return self.root / "data"
-
-    @property
-    def splits(self) -> Path:
-        return self.root / "splits"
-
-    @property
-    def audits(self) -> Path:
-        return self.root / "audits"
-
-    @property
-    def studies(self) -> Path:
-        return self.root / "studies"
-
-    @property
-    def scorings(self) -> Path:
-        return self.root / "scorings"
-
-    @property
-    def artifacts(self) -> Path:
-        return self.root / "artifacts"
 
     def run_files(self, run_id: str) -> Path:
         """Where the embedded MLflow keeps a run's artifacts."""
