@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import pluggy
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from harness import hooks
 from harness.errors import UserError, one_line, unknown_name
@@ -17,6 +17,7 @@ from harness.interfaces.task import Task
 from harness.plugin_files import ensure_hook, run_file
 
 C = TypeVar("C", bound=Component)
+M = TypeVar("M", bound=BaseModel)
 
 KINDS = (
     "dataset",
@@ -138,10 +139,15 @@ def build(interface: type[C], spec: object) -> C:
     parameters = implied | {key: value for key, value in table.items() if key != "name"}
     for key in parameters.keys() - cls.model_fields.keys():
         raise unknown_name(f"parameter of the {cls.name} {kind}", key, cls.model_fields)
+    return cast(C, validate(cls, parameters, f"the {cls.name} {kind}"))
+
+
+def validate(model: type[M], table: Mapping[str, Any], what: str) -> M:
+    """`model.model_validate`, with a failure raised as a UserError that names `what`."""
     try:
-        return cast(C, cls.model_validate(parameters))
+        return model.model_validate(table)
     except ValidationError as error:
-        raise invalid(f"the {cls.name} {kind}", error) from None
+        raise invalid(what, error) from None
 
 
 def invalid(what: str, error: ValidationError) -> UserError:

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from harness.config.options import SPLIT_NAME
 from harness.errors import UserError, unknown_name
 from harness.interfaces.component import Fidelity
-from harness.registry import invalid, registry
+from harness.registry import registry, validate
 
 Table = dict[str, Any]
 Spec = str | Table
@@ -96,18 +96,13 @@ def load_benchmark(name: str | Path) -> Benchmark:
         raise unknown_name(f"key in {path}", key, Benchmark.model_fields)
     if isinstance(table.get("data"), str):
         table["data"] = path.parent / Path(table["data"]).expanduser()
-    try:
-        benchmark = Benchmark.model_validate({"name": path.stem, **table})
-    except ValidationError as error:
-        raise invalid(str(path), error) from None
+    benchmark = validate(Benchmark, {"name": path.stem, **table}, str(path))
     if not benchmark.recipes_from:
         return benchmark
     if benchmark.recipes_from not in (others := registry().benchmarks().keys() - {str(name)}):
         raise unknown_name("benchmark to take recipes from", benchmark.recipes_from, others)
     origin = load_benchmark(benchmark.recipes_from)
-    borrowed: dict[str, Table] = {
-        key: dict(recipe, published={}) for key, recipe in origin.recipes.items()
-    }
+    borrowed = {key: recipe | {"published": {}} for key, recipe in origin.recipes.items()}
     recipes, defaults = borrowed | table.get("recipes", {}), origin.defaults | benchmark.defaults
     return benchmark.model_copy(update={"recipes": recipes, "defaults": defaults})
 

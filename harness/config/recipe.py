@@ -1,10 +1,9 @@
 """A recipe: all that decides how one network is trained. A table row is one; so is a trial."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from harness.errors import UserError, unknown_name
 from harness.interfaces.augmentation import Augmentation
@@ -16,7 +15,7 @@ from harness.interfaces.parameters import Parameters
 from harness.interfaces.preprocessor import Preprocessor
 from harness.interfaces.sampler import Sampler
 from harness.interfaces.task import Task
-from harness.registry import build, check_task, invalid
+from harness.registry import build, check_task, validate
 from harness.storage.keys import key_of
 
 AS_SPEC = PlainSerializer(Component.spec)
@@ -31,11 +30,7 @@ FINE_TUNING_ONLY = (
 
 
 def _by_name(interface: type[Component]) -> PlainValidator:
-    return PlainValidator(partial(_build, interface))
-
-
-def _build(interface: type[Component], spec: object) -> Component:
-    return build(interface, spec)
+    return PlainValidator(lambda spec: build(interface, spec))
 
 
 class Recipe(Parameters):
@@ -108,10 +103,7 @@ class Recipe(Parameters):
         if "backbone" not in table:
             raise UserError(f"Name a backbone for {what}.")
         lists = {key: listed(table[key]) for key in ("backbone", "preprocess") if key in table}
-        try:
-            return cls.model_validate({**table, **lists})
-        except ValidationError as error:
-            raise invalid(what, error) from None
+        return validate(cls, {**table, **lists}, what)
 
     def but(self, **changes: Any) -> "Recipe":
         return Recipe.parse(dict(self) | changes)

@@ -92,8 +92,8 @@ def _named(benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: 
         if (twin := resolved(other, RecipeSelection())) and same(twin):
             return replace(twin, recipes=entry.recipes)
     for key in list(options.settings):
-        rest = {k: value for k, value in options.settings.items() if k != key}
-        if same(resolved(name, fewer := options.model_copy(update={"settings": rest}))):
+        fewer = options.model_copy(update={"settings": _without(options.settings, key)})
+        if same(resolved(name, fewer)):
             options = fewer
     entry = replace(entry, settings=tuple(options.changes))
     if written and written.architecture == entry.architecture:
@@ -111,7 +111,7 @@ def _entry(benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: 
     table = _table(benchmark, name)
     ensembler, members = None, [name]
     asked = _about_ensembler(options.settings)
-    changes = {key: value for key, value in options.recipe_settings.items() if key not in asked}
+    changes = _without(options.recipe_settings, *asked)
     if "members" in table:
         for key in table.keys() - {"members", "ensembler", "title", "published"}:
             raise UserError(f"The ensemble {name} can't set {key}: its members do that.")
@@ -124,7 +124,7 @@ def _entry(benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: 
     recipes, substituted, stands_for = [], [], set[str]()
     for member in members:
         own = _table(benchmark, member)
-        settings = _settings(benchmark.defaults) | _settings(own)
+        settings = _without(benchmark.defaults | own, *NOT_SETTINGS)
         backbones = listed(settings.get("backbone", []))
         for old, new in options.substitutes.items():
             if any(_matches(old, spec) for spec in backbones):
@@ -149,7 +149,7 @@ def resolve(
     weights = table.pop("weights", None)
     if "head" in settings:  # chosen first, so that the fidelity narrows it too
         table["head"] = settings["head"]
-        settings = {**settings, "head": _parameters(settings["head"])}
+        settings = {**settings, "head": _without(as_table(settings["head"]), "name")}
     if "backbone" in settings:
         given = listed(settings["backbone"])
         needed = build(Head, table["head"]).backbones
@@ -162,7 +162,7 @@ def resolve(
     recipe = Recipe.parse(reduced | DEFAULTS["fidelity"][fidelity], what)
     for layer in lower:
         if "head" in settings:  # the benchmark's tuning of its own head doesn't apply
-            layer = {key: value for key, value in layer.items() if key != "head"}
+            layer = _without(layer, "head")
         recipe = override(recipe, layer, what)
     return override(recipe, settings, what)
 
@@ -193,8 +193,8 @@ def _changed(component: object, parameters: Mapping[str, Any]) -> Table:
     return spec | dict(parameters)
 
 
-def _parameters(spec: object) -> Table:
-    return {key: value for key, value in as_table(spec).items() if key != "name"}
+def _without(table: Table, *keys: str) -> Table:
+    return {key: value for key, value in table.items() if key not in keys}
 
 
 def _at(value: Any, fidelity: Fidelity) -> Any:
@@ -207,10 +207,6 @@ def _table(benchmark: Benchmark, name: str) -> Table:
     if name not in benchmark.recipes:
         raise unknown_name(f"recipe of {benchmark.name}", name, benchmark.recipes)
     return benchmark.recipes[name]
-
-
-def _settings(table: Table) -> Table:
-    return {key: value for key, value in table.items() if key not in NOT_SETTINGS}
 
 
 def _name(spec: object) -> str:
