@@ -22,9 +22,8 @@ def cpus() -> int:
     """Not every site enforces an allocation, so its variables count as well as the affinity."""
     usable: int = joblib.cpu_count()
     for group in _control_groups("cpu"):
-        match _numbers(group, "cpu.max") or _numbers(
-            group, "cpu.cfs_quota_us", "cpu.cfs_period_us"
-        ):
+        version_2 = _numbers(group, "cpu.max")
+        match version_2 or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period]:
                 usable = min(usable, math.ceil(quota / period))
     return min(usable, _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE") or usable)

@@ -106,9 +106,8 @@ class Outcomes:
     @cached_property
     def decisions(self) -> Array:
         if self.task.exclusive:
-            return np.asarray(
-                self.probabilities.argmax(axis=1)[:, None] == range(self.targets.shape[1])
-            )
+            likeliest = self.probabilities.argmax(axis=1)
+            return np.asarray(likeliest[:, None] == range(self.targets.shape[1]))
         return np.asarray(self.probabilities >= THRESHOLD)
 
     @cached_property

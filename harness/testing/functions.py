@@ -88,14 +88,10 @@ def combines_probabilities(ensembler: Ensembler) -> None:
 
 
 def repeatable_state(ensembler: Ensembler) -> None:
+    advice = "Return JSON data from fit(): call .tolist() on arrays."
     for task in samples.tasks(ensembler):
         first, second = (_fitted(ensembler, task)[1] for _ in range(2))
-        stored = json.dumps(
-            first,
-            default=lambda _: require(
-                False, "Return JSON data from fit(): call .tolist() on arrays."
-            ),
-        )
+        stored = json.dumps(first, default=lambda _: require(False, advice))
         require(stored == json.dumps(second), "Two fits differ. Seed its random generator.")
 
 

@@ -70,7 +70,8 @@ def check(component: Component | type[Component], data: Path | None = None) -> l
     cls = component if isinstance(component, type) else type(component)
     finding = partial(Finding, kind=cls.kind, name=cls.name)
     if isinstance(component, type):
-        if issubclass(cls, Dataset) and _required(cls):
+        required = {name for name, field in cls.model_fields.items() if field.is_required()}
+        if issubclass(cls, Dataset) and required - cls.example.keys():
             return [finding(check="parameters", status="skipped", advice="Check an instance.")]
         try:
             component = cls.model_validate(cls.example).at("smoke")
@@ -91,10 +92,6 @@ def check(component: Component | type[Component], data: Path | None = None) -> l
             if advice not in [earlier.advice for earlier in findings]:
                 findings.append(finding(check=title, status="failed", advice=advice))
     return findings
-
-
-def _required(cls: type[Component]) -> bool:
-    return any(f.is_required() and name not in cls.example for name, f in cls.model_fields.items())
 
 
 def _checks(component: Component, data: Path | None) -> Iterator[tuple[str, Callable[[], Any]]]:

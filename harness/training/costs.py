@@ -50,14 +50,12 @@ class TrainingCost:
         self._draws = len(training.schedule.epoch(0))
         self.size_step = size_step(recipe, self._bodies)
         count = training.network.micro_batch * (12 if hardware.on_cuda() else 1)
-        views = AugmentedSamples.of(
-            np.resize(trainer.corpus.train[:8], count), view=int(source.renders)
-        )
+        rows = np.resize(trainer.corpus.train[:8], count)
+        views = AugmentedSamples.of(rows, view=int(source.renders))
         source.prepare(views)
         self._per_image: dict[float, float] = {}
-        for measured in dict.fromkeys(
-            epoch_resolution(recipe, self._bodies, e) for e in (0, recipe.epochs)
-        ):
+        first_and_last = (epoch_resolution(recipe, self._bodies, e) for e in (0, recipe.epochs))
+        for measured in dict.fromkeys(first_and_last):
             training.network.set_resolution(measured)
             self._per_image[measured.pixels] = _seconds(lambda: training.train_on(views)) / count
 

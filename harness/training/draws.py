@@ -74,11 +74,9 @@ class EpochPlan:
 
     def part(self, name: str) -> AugmentedSamples:
         """What a part is scored on."""
-        return (
-            self._resplit[name]
-            if self.corpus.resplit
-            else AugmentedSamples.of(getattr(self.corpus, name))
-        )
+        if self.corpus.resplit:
+            return self._resplit[name]
+        return AugmentedSamples.of(getattr(self.corpus, name))
 
     @cached_property
     def _fixed_draws(self) -> Draws:

@@ -14,11 +14,6 @@ from harness.training.devices import is_out_of_memory
 from harness.training.network import Network
 
 
-def loss_scaler() -> torch.GradScaler:
-    """Enabled where training uses fp16, in which small gradients would round to zero."""
-    return torch.GradScaler(hardware.device().type, enabled=hardware.uses_fp16())
-
-
 def take_step(
     network: Network, optimiser: torch.optim.Optimizer, scaler: torch.GradScaler, batch: Batch
 ) -> Tensor:

@@ -15,7 +15,7 @@ from harness.training import hardware
 from harness.training.batches import BatchSource, cut
 from harness.training.draws import AugmentedSamples
 from harness.training.fits import Checkpoint, Curves
-from harness.training.gradients import loss_scaler, take_step
+from harness.training.gradients import take_step
 from harness.training.loader import Loader
 from harness.training.network import Network
 from harness.training.optimiser import build_optimiser, rate_factor
@@ -63,7 +63,8 @@ class Training:
         self.schedule = source.schedule(seed)
         self.network = Network.for_training(source, seed)
         self.optimiser = build_optimiser(self.network)
-        self.scaler = loss_scaler()
+        # In fp16, small gradients would round to zero unless the loss is scaled up.
+        self.scaler = torch.GradScaler(hardware.device().type, enabled=hardware.uses_fp16())
         self._loader = Loader(source)
         self.progress = Progress()
         self._saved_at = time.monotonic()

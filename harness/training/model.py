@@ -45,9 +45,8 @@ class Model:
     @classmethod
     def of(cls, trainer: Trainer, members: Sequence[Fit], ensembler: Ensembler | None) -> "Model":
         """Fit the ensembler to the members' validation predictions."""
-        if ensembler is None:
-            return cls(trainer, members, None, {})
-        return cls(trainer, members, ensembler, ensembler.fit(_validation(trainer, members)))
+        state = ensembler.fit(_validation(trainer, members)) if ensembler else {}
+        return cls(trainer, members, ensembler, state)
 
     def predict(self, part: str) -> Array:
         if part == "validation" and self.state and self.trainer.corpus.held_out:

@@ -80,9 +80,8 @@ class Network(nn.Module):
         live = () if recipe.frozen else recipe.backbone
         bodies = [build_backbone(backbone, recipe.image_size) for backbone in live]
         source.prepare(first := AugmentedSamples.of(corpus.train[:1]))
-        example = source.batch(first, maps=True).features or blank_features(
-            bodies, recipe.image_size
-        )
+        stored = source.batch(first, maps=True).features
+        example = stored or blank_features(bodies, recipe.image_size)
         seen = torch.from_numpy(corpus.targets[corpus.train])
         frequency = (seen.nansum(dim=0) + 1) / ((~seen.isnan()).sum(dim=0) + 2)
         prior = frequency.log() if corpus.task.exclusive else frequency.logit()
@@ -150,12 +149,10 @@ class Network(nn.Module):
     def loss(self, branches: Sequence[Branch], targets: Tensor) -> Tensor:
         """The sum over images, so that passes add up to exactly the whole batch's loss."""
         targets = hardware.to_device(targets)
-        total = targets.new_zeros(())
+        total, known = targets.new_zeros(()), ~targets.isnan()
         for branch in branches:
             terms = self.recipe.loss.terms(branch.logits.float(), targets.nan_to_num(), self.task)
-            counted = (
-                ~targets.isnan() if branch.scored is None else ~targets.isnan() & branch.scored
-            )
+            counted = known if branch.scored is None else known & branch.scored
             total = total + branch.weight * (terms * counted).mean(dim=1).sum()
         return total
 

@@ -1,6 +1,6 @@
 """Pretrained weights: from the work directory, else Hugging Face's cache, else the Hub."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -57,22 +57,18 @@ def survey(backbones: Iterable[Backbone], *, may_download: bool) -> Survey:
 
 def hub_file(repository: str, file: str = "model.safetensors") -> Path:
     """A file from huggingface.co. Once it is on this machine, the Hub is not asked again."""
-    name = f"{repository}/{file}"
-    return _noted(name, _copy(name) or _from_hub(repository, file))
+    return _locate(f"{repository}/{file}", lambda: _from_hub(repository, file))
 
 
 def own_file(path: Path) -> Path:
     """A user's checkpoint, or on another node its copy."""
-    name = f"{OWN}{key_of(str(path))}/{path.name}"
-    return _noted(name, _copy(name) or path)
+    return _locate(f"{OWN}{key_of(str(path))}/{path.name}", lambda: path)
 
 
-def _copy(name: str) -> Path | None:
+def _locate(name: str, fallback: Callable[[], Path]) -> Path:
+    """The file in the `looking_in` folder, or else `fallback()`. A running survey records it."""
     folder = _folder.get()
-    return folder / name if folder and (folder / name).is_file() else None
-
-
-def _noted(name: str, path: Path) -> Path:
+    path = folder / name if folder and (folder / name).is_file() else fallback()
     if current := _survey.get(None):
         current.files[name] = path
     return path

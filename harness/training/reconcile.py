@@ -44,10 +44,8 @@ class Reconciler(nn.Module):
         p, own = bounded + SLOPE * (probabilities - bounded), signs.abs()
         said = torch.sum(own * torch.where(signs > 0, p, 1 - p), dim=1, keepdim=True)
         none = torch.sum((1 - own) * torch.log(1 - p), dim=1, keepdim=True).exp()
-        yes, no = (
-            torch.sqrt((said * (1 - none)).clamp(min=SUREST**2 / 2)),
-            torch.sqrt((1 - said) * none),
-        )
+        yes = torch.sqrt((said * (1 - none)).clamp(min=SUREST**2 / 2))
+        no = torch.sqrt((1 - said) * none)
         summary = torch.where(signs > 0, yes, no) / (yes + no)
         rest = (p * yes / (yes + no) / (1 - none).clamp(min=SUREST / 2)).clamp(max=1)
         return torch.where(own.sum() > 0, torch.where(own > 0, summary, rest), probabilities)

@@ -45,9 +45,9 @@ class Reference(ABC):
             found.append(self.arrays[name].copy())  # a component may write to its input
         return found
 
-    @abstractmethod
     def given(self, key: str, make: Compute) -> list[Array]:
-        """An input, which is made only when the model is saved."""
+        """A stored input. Only a `Recorder` calls `make`, to create it."""
+        return self.stored(key)
 
     @abstractmethod
     def step(self, key: str, what: str, compute: Compute, *, deep: bool = False) -> list[Array]:
@@ -82,9 +82,6 @@ class Recorder(Reference):
 class Checker(Reference):
     """Raises UserError at the first component that no longer computes what is stored."""
 
-    def given(self, key: str, make: Compute) -> list[Array]:
-        return self.stored(key)
-
     def step(self, key: str, what: str, compute: Compute, *, deep: bool = False) -> list[Array]:
         if expected := self.stored(key):
             try:
@@ -117,17 +114,10 @@ def trace_member(reference: Reference, number: int, network: Network) -> None:
     ) or [resize(eye[0], size, size)]
     images = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2) / 255
     with _on_cpu(network):
-        features = [
-            reference.step(
-                f"{number}/backbone/{place}",
-                f"the {backbone.title} backbone",
-                partial(_extract, body, images),
-                deep=True,
-            )
-            for place, (backbone, body) in enumerate(
-                zip(recipe.backbone, network.backbones, strict=True)
-            )
-        ]
+        features, pairs = [], zip(recipe.backbone, network.backbones, strict=True)
+        for place, (backbone, body) in enumerate(pairs):
+            key, what = f"{number}/backbone/{place}", f"the {backbone.title} backbone"
+            features.append(reference.step(key, what, partial(_extract, body, images), deep=True))
         if all(features):
             read = partial(_read, network, features, images)
             reference.step(f"{number}/head", f"the {recipe.head.name} head", read)

@@ -30,9 +30,8 @@ def affordable(
     deadline = time.monotonic() + (1 - SPARE) * seconds
     cost = TrainingCost(trainer, recipe)
     if "image_size" in adjustable and cost.size_step:
-        whole = recipe.epoch_share * cost.training(recipe.epochs) + _predicting(
-            trainer, recipe, cost
-        )
+        training = recipe.epoch_share * cost.training(recipe.epochs)
+        whole = training + _predicting(trainer, recipe, cost)
         left, usual, step = deadline - time.monotonic(), recipe.image_size, cost.size_step
         sizes = {step * round(scale * usual / step): share for scale, share in SCALES.items()}
         fitting = (s for s, share in sizes.items() if scaled(whole, s, usual) <= share * left)

@@ -95,9 +95,8 @@ class Trainer:
         )
         if progress.predictions is not None:
             validation = training.schedule.part("validation")
-            self.fits.predictions(
-                self._predictions_key(fit, training.source, validation), progress.predictions.numpy
-            )
+            name = self._predictions_key(fit, training.source, validation)
+            self.fits.predictions(name, progress.predictions.numpy)
         self.fits.save(fit, progress.weights)
         training.checkpoint.remove()
         return fit

@@ -80,9 +80,8 @@ class Checkpoint(NamedTuple):
 
 
 def _items(table: object) -> list[tuple[str, Any]]:
-    return (
-        [(k, v) for k, v in table.items() if isinstance(k, str)] if isinstance(table, dict) else []
-    )
+    items = table.items() if isinstance(table, dict) else ()
+    return [(key, value) for key, value in items if isinstance(key, str)]
 
 
 def _holds_weights(table: object) -> bool:

@@ -77,10 +77,8 @@ def _by_form(checkpoint: Checkpoint, architecture: str) -> Normalisation | None:
             f"{checkpoint.path} has the shape of RETFound-Green, which needs `half`, unlike "
             f"other DINOv2 weights. {ASK}"
         )
-    if (
-        checkpoint.wrapper == "teacher"
-        or {"dino_head", "register_tokens", "storage_tokens"} & parts
-    ):
+    dino_parts = {"dino_head", "register_tokens", "storage_tokens"}
+    if checkpoint.wrapper == "teacher" or dino_parts & parts:
         return Normalisation(imagenet, "as for DINO")
     # MAE's positions are fixed, with zeros for the class token. Its fine-tuning adds `fc_norm`.
     fixed = places is not None and places.ndim == 3 and places.any() and not places[0, 0].any()

@@ -18,9 +18,8 @@ def choose_patches(images: Tensor, patch: int, count: int, at_random: bool) -> T
     lit = functional.avg_pool2d((images.amax(dim=1, keepdim=True) > DARK).float(), patch)
     side, inside = images.shape[2] // patch, lit.flatten(1) > 0.25
     if at_random:
-        return torch.topk(
-            inside + torch.rand(inside.shape, device=images.device) / 2, count
-        ).indices
+        jitter = torch.rand(inside.shape, device=images.device) / 2
+        return torch.topk(inside + jitter, count).indices
     places = torch.arange(side**2, device=images.device)
     distance = (2 * (places // side) + 1 - side) ** 2 + (2 * (places % side) + 1 - side) ** 2
     outwards = distance * side**2 + places  # no two are equal, and all are below 2 * side**4

@@ -4,7 +4,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from harness.plugin import Features, HeadInputs, HeadNetwork, HeadShapes
+from harness.plugin import HeadInputs, HeadNetwork, HeadShapes
 from harness_plugins.heads.encoder import Encoder, LabelReadOut, TransformerHead
 
 GRID = 8
@@ -63,7 +63,9 @@ class CTranNetwork(HeadNetwork):
         self.read_out = LabelReadOut(head.width, shapes)
 
     def forward(self, inputs: HeadInputs) -> Tensor:
-        tokens = self._tokens(inputs.features)
+        summaries = [features.summary for features in inputs.features]
+        # [batch, labels, width] for each backbone
+        tokens = {int(i): layer(summaries[int(i)]) for i, layer in self.to_tokens.items()}
         z = torch.cat([tokens[backbone] for backbone in self.encoded], dim=1)  # equation 6
         expansion = None
         if self.appended:
@@ -73,7 +75,3 @@ class CTranNetwork(HeadNetwork):
         by_backbone = encoded[:, : z.shape[1]].unflatten(1, (-1, self.labels))
         logits: Tensor = self.read_out(by_backbone.mean(dim=1))
         return logits
-
-    def _tokens(self, features: Sequence[Features]) -> dict[int, Tensor]:
-        """[batch, labels, width] for each backbone."""
-        return {int(i): layer(features[int(i)].summary) for i, layer in self.to_tokens.items()}

@@ -1,6 +1,7 @@
 """Square patches of several sizes. A layout is [patches, 3]: top, left and side, in pixels."""
 
 import math
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -21,12 +22,8 @@ def rings(extent: int, side: int) -> Tensor:
     """Section 4.4.1: whole patches in the outer third, then halves, then quarters in the centre."""
     outer = round(extent / 6 / side) * side
     middle = outer + math.ceil((extent / 2 - outer) / side) * side // 2
-    zones = []
-    for size, start, end in (
-        (side, 0, outer),
-        (side // 2, outer, middle),
-        (side // 4, middle, extent),
-    ):
+    sizes, borders, zones = (side, side // 2, side // 4), (0, outer, middle, extent), []
+    for size, (start, end) in zip(sizes, pairwise(borders), strict=True):
         patches = grid(extent, size)
         from_edge = torch.minimum(patches[:, :2], extent - size - patches[:, :2]).amin(dim=1)
         zones.append(patches[(start <= from_edge) & (from_edge < end)])
