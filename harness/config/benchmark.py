@@ -13,6 +13,7 @@ from harness.interfaces.component import Fidelity
 from harness.registry import registry, validate
 
 Table = dict[str, Any]
+"""A TOML table, such as a recipe's settings."""
 Spec = str | Table
 DEFAULTS = tomllib.loads((Path(__file__).parent / "defaults.toml").read_text())
 
@@ -24,7 +25,7 @@ class Section(BaseModel):
 
 
 class SplitSection(Section):
-    """The parts to carve out where the dataset has none, as shares of the images being split."""
+    """The `[split]` table: the fractions of images to hold out, if the dataset has no such part."""
 
     name: str = Field("", pattern=f"^({SPLIT_NAME})?$")
     """Each name has a test part of its own."""
@@ -39,7 +40,10 @@ class SplitSection(Section):
 
 
 class SearchSection(Section):
-    """The candidates. An empty list stands for the installed components that suit the task."""
+    """The `[search]` table: a search's budget, strategy and candidate components.
+
+    An empty list stands for the installed components that suit the task.
+    """
 
     budget: str = DEFAULTS["search"]["budget"]
     strategy: Spec = DEFAULTS["search"]["strategy"]
@@ -48,7 +52,7 @@ class SearchSection(Section):
     samplers: list[Spec] = []
     ensemblers: list[Spec] = []
     last_fit: bool = True
-    """Whether the winner's members train on with the validation part."""
+    """Whether to refit: train the winner's members further, with the validation part added."""
     recipe: Table = {}
     """Settings that every trial starts from."""
 
@@ -60,7 +64,7 @@ class Benchmark(Section):
     """It is part of file names in the work directory, so it can't be a path."""
     title: str = ""
     version: int = 1
-    """Raised when the training data or the metrics change, so that old rows rank apart."""
+    """Increase it when the training data or the metrics change, to rank old results separately."""
     data: Path | None = None
     dataset: Spec
     skip_missing_images: bool = False
@@ -72,14 +76,14 @@ class Benchmark(Section):
     fidelity: Fidelity | None = None
     """The default fidelity, if it should not follow the hardware."""
     recipes_from: str | None = None
-    """A registered benchmark whose recipes and their defaults this one has too."""
+    """A registered benchmark from which this one inherits recipes and their defaults."""
     defaults: Table = {}
     recipes: dict[str, Table] = DEFAULTS["recipes"]
     search: SearchSection = SearchSection()
 
 
 def load_benchmark(name: str | Path) -> Benchmark:
-    """From a registered name or a TOML file."""
+    """Load a benchmark by its registered name, or from a TOML file."""
     path = Path(name)
     if path.suffix.lower() != ".toml":
         known = registry().benchmarks()
@@ -108,5 +112,5 @@ def load_benchmark(name: str | Path) -> Benchmark:
 
 
 def as_table(spec: object) -> Table:
-    """A component's spec in its long form."""
+    """A component's spec as a table. A bare name becomes `{"name": name}`."""
     return dict(spec) if isinstance(spec, Mapping) else {"name": spec}

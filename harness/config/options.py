@@ -1,4 +1,4 @@
-"""What the user asks of one command."""
+"""The options of a command, and the parsing of their values."""
 
 import re
 import tomllib
@@ -14,7 +14,7 @@ from harness.results import Protocol
 from harness.storage.workspace import DEFAULT_WORKDIR
 
 SPLIT_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
-"""It names a folder."""
+"""The pattern of a split's name, which is also used as a folder's name."""
 MOST_SEEDS = 1000
 LARGEST_SEED = 2**63 - 1
 """torch takes seeds below 2**64, which leaves room for --seeds."""
@@ -59,7 +59,7 @@ class RecipeSelection(_Settings):
     only: list[Word] = []
     substitutes: dict[str, str] = {}
     vary: dict[str, list[Any]] = Field({}, max_length=1)
-    """A setting, and the values that are each tuned alike."""
+    """From `--vary`: one setting, and the values to compare. A search tunes each value equally."""
 
     @field_validator("vary")
     @classmethod
@@ -70,7 +70,7 @@ class RecipeSelection(_Settings):
 
     @property
     def recipe_settings(self) -> dict[str, Any]:
-        """`weights` is short for `backbone.weights`."""
+        """The settings that aren't the dataset's. `weights` is short for `backbone.weights`."""
         return {
             "backbone.weights" if key == "weights" else key: value
             for key, value in self.settings.items()

@@ -1,4 +1,4 @@
-"""A recipe: all that decides how one network is trained. A table row is one; so is a trial."""
+"""A recipe: all the settings for training one network, in a benchmark's row or in a trial."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
@@ -26,7 +26,7 @@ FINE_TUNING_ONLY = (
     "first_scale",
     "drop_tokens",
 )
-"""The settings that are about a backbone that trains."""
+"""The settings that only concern fine-tuning a backbone."""
 
 
 def _by_name(interface: type[Component]) -> PlainValidator:
@@ -45,24 +45,33 @@ class Recipe(Parameters):
     loss: Annotated[Loss, _by_name(Loss), AS_SPEC]
 
     unfreeze: float = Field(1.0, ge=0, le=1)
-    """The share of each backbone's blocks that train, from the top. At 0, features are stored."""
+    """The fraction of each backbone's blocks that train, counted from the output.
+
+    At 0 the backbones are frozen, and their features are computed once and cached.
+    """
     views: int = Field(2, ge=1)
-    """With stored features: the plain image, and this many less one augmented copies."""
+    """With frozen backbones, the cached versions of each image: one plain, the rest augmented."""
     start_from: "Recipe | None" = None
     """A recipe whose trained weights are this one's starting point."""
     with_validation: bool = False
     """Train on the validation part too. The validation predictions stay those of `start_from`."""
     first_scale: float = Field(1, ge=0.25, le=1)
-    """The resolution rises from this share of `image_size`, if the backbones and head allow it."""
+    """Progressive resizing: the first epoch's image size, as a fraction of `image_size`.
+
+    It applies only if the backbones and the head accept other sizes.
+    """
     drop_tokens: float = Field(0, ge=0, lt=1)
     """The share of patches that a transformer skips at random, in all but the last epoch."""
 
     epochs: int = Field(12, ge=1)
     epoch_share: float = Field(1, gt=0, le=1)
-    """The share of its draws that each epoch uses."""
+    """The fraction of the sampler's draws that each epoch trains on."""
     batch_size: int = Field(16, ge=1)
     micro_batch: int | None = Field(None, ge=1)
-    """Images in one pass; gradients accumulate up to `batch_size`. None fits it to the hardware."""
+    """Images in one forward pass. Gradients accumulate up to `batch_size`.
+
+    None chooses a size that fits the memory.
+    """
     optimizer: Literal["adamw", "adam"] = "adamw"
     learning_rate: float = Field(1e-3, gt=0)
     backbone_learning_rate: float | None = Field(None, gt=0)
@@ -74,30 +83,32 @@ class Recipe(Parameters):
     patience: int | None = Field(None, ge=1)
     """Stop after this many epochs without a lower validation loss."""
     keep: Literal["best-score", "best-loss", "last", "average"] = "best-score"
-    """Which epoch's weights. The average is over the ends of the second half's epochs."""
+    """Which epoch's weights to keep. `average` takes their mean over the second half of epochs."""
     validate_every: int = Field(1, ge=1)
-    """Epochs. The last one is always validated."""
+    """The number of epochs between validations. The last epoch is always validated."""
     flip_at_test: bool = False
+    """Test-time augmentation: average the predictions for an image and its mirror image."""
     reconcile: bool = False
-    """Make a label such as "normal", which the others decide, agree with them at prediction."""
+    """At prediction, make a summary label such as "normal" consistent with the other labels."""
 
     @model_validator(mode="after")
-    def _head_gets_its_backbones(self) -> "Recipe":
+    def _check_backbone_count(self) -> "Recipe":
         if (given := len(self.backbone)) != (needed := self.head.backbones):
             raise ValueError(f"the {self.head.name} head reads {needed} backbone(s), not {given}")
         return self
 
     @model_validator(mode="after")
-    def _decisions_get_their_validation(self) -> "Recipe":
-        watched = self.patience or self.schedule == "plateau" or self.keep.startswith("best")
-        if watched and self.validate_every > 1:
+    def _check_validation_settings(self) -> "Recipe":
+        validates = self.patience or self.schedule == "plateau" or self.keep.startswith("best")
+        if validates and self.validate_every > 1:
             raise ValueError("patience, a plateau and keeping the best need validate_every = 1")
-        if self.with_validation and (watched or not self.start_from):
+        if self.with_validation and (validates or not self.start_from):
             raise ValueError("with_validation needs start_from, and no choice made by validation")
         return self
 
     @classmethod
     def parse(cls, table: Mapping[str, Any], what: str = "the recipe") -> "Recipe":
+        """Build a recipe from a table of settings. `what` names it in error messages."""
         for key in table.keys() - cls.model_fields.keys():
             raise unknown_name("setting", key, cls.model_fields)
         if "backbone" not in table:
@@ -106,18 +117,20 @@ class Recipe(Parameters):
         return validate(cls, {**table, **lists}, what)
 
     def but(self, **changes: Any) -> "Recipe":
+        """A validated copy with these settings changed."""
         return Recipe.parse(dict(self) | changes)
 
     @property
     def frozen(self) -> bool:
+        """Whether only the head trains."""
         return self.unfreeze == 0
 
     def canonical(self) -> "Recipe":
-        """The same training, with the defaults of the settings that it never reads."""
-        idle = set(FINE_TUNING_ONLY) - {"unfreeze"} if self.frozen else {"views"}
+        """A copy with its unused settings at their defaults, so that equivalent recipes match."""
+        unused = set(FINE_TUNING_ONLY) - {"unfreeze"} if self.frozen else {"views"}
         if self.schedule != "plateau":
-            idle |= {"plateau_factor", "plateau_patience"}
-        return self.but(**{name: Recipe.model_fields[name].default for name in idle})
+            unused |= {"plateau_factor", "plateau_patience"}
+        return self.but(**{name: Recipe.model_fields[name].default for name in unused})
 
     @property
     def title(self) -> str:
@@ -128,11 +141,12 @@ class Recipe(Parameters):
         yield from (self.sampler, self.augmentation, self.head, self.loss)
 
     def check(self, task: Task) -> None:
+        """Raise UserError if a component doesn't support this kind of task."""
         for component in self.components():
             check_task(component, task)
 
     def key(self) -> str:
-        """Covers the settings, the components' source and the backbones' starting weights."""
+        """A hash of the settings, the components' code and the backbones' starting weights."""
         start = self.start_from and self.start_from.key()
         return key_of(dict(self) | {"start_from": start}, [b.weights_key() for b in self.backbone])
 

@@ -29,9 +29,9 @@ class Entry:
     ensembler: Ensembler | None = None
     substituted: tuple[str, ...] = ()
     stands_for: tuple[str, ...] = ()
-    """At `smoke`, the backbones whose place the tiny ones take."""
+    """At `smoke` fidelity, the names of the backbones that tiny test models replace."""
     settings: tuple[str, ...] = ()
-    """Those of the user's that make a difference to it, as KEY=VALUE."""
+    """The user's `--set` settings that change this entry, as KEY=VALUE."""
 
     @property
     def changes(self) -> list[str]:
@@ -39,12 +39,12 @@ class Entry:
 
     @property
     def training(self) -> object:
-        """Equal for entries that give the same weights."""
+        """A value to compare: it is equal for entries that train the same weights."""
         return [recipe.canonical() for recipe in self.recipes], self.ensembler, self.stands_for
 
     @property
     def architecture(self) -> object:
-        """What a title and a published figure are about."""
+        """A value to compare: while it is unchanged, the title and published figures apply."""
         return [(r.backbone, r.head) for r in self.recipes], self.ensembler, self.stands_for
 
     @property
@@ -64,17 +64,23 @@ def resolve_entries(
         if not any(_matches(name, backbone) for backbone in used):
             raise unknown_name("backbone to substitute", name, used)
     names = list(dict.fromkeys(options.only or benchmark.recipes))
-    entries = [_named(benchmark, name, options, fidelity) for name in names]
+    entries = [_labelled(benchmark, name, options, fidelity) for name in names]
     if _about_ensembler(options.settings) and not any(entry.ensembler for entry in entries):
         # With no ensemble among the rows, the ensembler that was asked for joins them all.
         recipes = benchmark.recipes | {"ensemble": {"members": names}}
         joined = benchmark.model_copy(update={"recipes": recipes})
-        entries.append(_named(joined, "ensemble", options, fidelity))
+        entries.append(_labelled(joined, "ensemble", options, fidelity))
     return entries
 
 
-def _named(benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: Fidelity) -> Entry:
-    """The entry, with a name, title, published figures and changes that are true of it."""
+def _labelled(
+    benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: Fidelity
+) -> Entry:
+    """Resolve an entry, and label it by what the user's options have made of it.
+
+    If it now equals another row of the benchmark, it takes that row's name. Settings without an
+    effect are not listed. A changed architecture gets a new title, and no published figures.
+    """
     entry = _entry(benchmark, name, options, fidelity)
 
     def same(other: Entry | None) -> bool:
@@ -89,8 +95,8 @@ def _named(benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: 
     if same(written := resolved(name, RecipeSelection())):
         return replace(entry, substituted=())
     for other in benchmark.recipes:
-        if (twin := resolved(other, RecipeSelection())) and same(twin):
-            return replace(twin, recipes=entry.recipes)
+        if (row := resolved(other, RecipeSelection())) and same(row):
+            return replace(row, recipes=entry.recipes)
     for key in list(options.settings):
         fewer = options.model_copy(update={"settings": _without(options.settings, key)})
         if same(resolved(name, fewer)):
@@ -143,7 +149,11 @@ def _entry(benchmark: Benchmark, name: str, options: RecipeSelection, fidelity: 
 def resolve(
     table: Table, fidelity: Fidelity, lower: list[Table], settings: Table, name: str
 ) -> Recipe:
-    """Later layers win: defaults, `table`, the fidelity, the tables in `lower`, `settings`."""
+    """Build a recipe from layers of settings, each of which overrides those before it.
+
+    The layers are the defaults, `table`, the fidelity's own settings, the benchmark's tables for
+    that fidelity in `lower`, and the user's `settings`.
+    """
     what = f"recipe {name}"
     table = DEFAULTS["recipe"] | table
     weights = table.pop("weights", None)
@@ -168,7 +178,11 @@ def resolve(
 
 
 def override(recipe: Recipe, settings: Mapping[str, Any], what: str = "the recipe") -> Recipe:
-    """A name replaces a component. A table without one, or a dotted key, changes parameters."""
+    """The recipe with these settings applied.
+
+    A name, or a table with a name, replaces a component. A table without a name, or a dotted key,
+    changes the component's parameters.
+    """
     table = dict(recipe)
     for key, value in sorted(settings.items()):
         field, dot, parameter = key.partition(".")
@@ -214,5 +228,5 @@ def _name(spec: object) -> str:
 
 
 def _matches(name: str, spec: object) -> bool:
-    """A backbone answers to its name with or without the tag of its weights."""
+    """Whether `name` is this backbone's name, with or without the tag of its weights."""
     return name in (_name(spec), _name(spec).partition(".")[0])

@@ -1,4 +1,4 @@
-"""Augmentation touches training draws only."""
+"""The augmentation interface."""
 
 from abc import abstractmethod
 from typing import Any
@@ -7,10 +7,13 @@ from harness.interfaces.component import Component
 
 
 class Augmentation(Component):
-    """A random change of training images."""
+    """A policy of random transforms, applied to training images only."""
 
     kind = "augmentation"
 
     @abstractmethod
     def transforms(self) -> list[Any]:
-        """albumentations transforms that keep the image's size. The harness seeds them per draw."""
+        """A list of albumentations transforms, which must keep the image's size.
+
+        The harness seeds them for each sample.
+        """

@@ -21,20 +21,29 @@ class BackboneNetwork(nn.Module, ABC):
     """The torch module that a `Backbone` builds."""
 
     size_step: int | None = None
-    """Set it if the network also takes smaller images, whose size is a multiple of this."""
+    """Set this if the network also accepts smaller images, whose size is a multiple of it."""
     drop_tokens: float | None = None
-    """Set it to 0 if the network can skip patches. The harness then sets the share for training."""
+    """The fraction of patches to drop in training, or None if the network can't drop any.
+
+    Set it to 0 to declare support. The harness then updates it before each epoch.
+    """
 
     @abstractmethod
     def forward(self, images: Tensor) -> Features:
-        """From RGB in 0..1, [batch, 3, size, size]. Normalising it is this network's job."""
+        """The features of RGB images in 0..1, [batch, 3, size, size].
+
+        The network must apply its own mean and standard deviation.
+        """
 
     def blocks(self) -> list[list[nn.Parameter]]:
-        """The parameters from input to output, in the units that fine-tuning unfreezes."""
+        """All parameters, grouped into blocks from input to output.
+
+        Fine-tuning unfreezes whole blocks, and layer decay gives each its own learning rate.
+        """
         return [list(self.parameters())]
 
     def cam_layer(self) -> nn.Module | None:
-        """For Grad-CAM: a layer whose output is a map, on the way to both map and summary."""
+        """The layer for Grad-CAM, or None. It outputs a map that `map` and `summary` depend on."""
         return None
 
 
@@ -45,12 +54,15 @@ class Backbone(Component):
 
     @abstractmethod
     def build(self, image_size: int) -> BackboneNetwork:
-        """The network with its starting weights."""
+        """Build the network and load its starting weights."""
 
     def blank(self) -> Self:
-        """The same network without fetching any weights, for a saved model to fill."""
+        """A copy that builds without pretrained weights. It is used to load a saved model."""
         return self
 
     def weights_key(self) -> str:
-        """Fetch the starting weights and return a hash of them, or raise MissingWeightsError."""
+        """Fetch the starting weights and return their hash, which is part of cache keys.
+
+        Raise MissingWeightsError if they are unavailable.
+        """
         return ""

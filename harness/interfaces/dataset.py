@@ -20,11 +20,14 @@ class Example:
     id: str
     """Unique within the dataset."""
     path: Path | None
-    """None for a row whose image is absent."""
+    """The image file, or None if the labels list an image that is missing."""
     targets: tuple[float, ...]
     """One for each label of the task: 1, 0, or NaN where unknown."""
     part: Part | None = None
-    """The official part. If no example is in `validation`, that part is taken out of `train`."""
+    """Its part in the dataset's official split, if there is one.
+
+    If no example is in `validation`, the harness takes that part out of `train`.
+    """
     patient: str | None = None
     source: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
@@ -32,31 +35,31 @@ class Example:
 
 @dataclass(frozen=True)
 class Listing:
-    """What a dataset finds in its folder: the task and the examples."""
+    """The result of `Dataset.read`: the task and the examples."""
 
     task: Task
     examples: Sequence[Example]
     unlisted: Sequence[Path] = ()
-    """Images that have no row."""
+    """Image files that the labels don't mention."""
 
 
 class Dataset(Component):
-    """A reader of one layout of images and labels."""
+    """A reader for one dataset's folder of images and labels."""
 
     kind = "dataset"
     synthetic: ClassVar[bool] = False
-    """Whether the images are drawn. Every result says so."""
+    """Whether the images are generated, and not photographs. Results are then marked as such."""
 
     @abstractmethod
     def read(self, folder: Path) -> Listing:
         """List the examples in `folder`, without writing to it."""
 
     def unpack(self, folder: Path, cache: Path) -> Path:
-        """The folder to read. Data that is still in an archive may be extracted into `cache`."""
+        """Return the folder to pass to `read`. Archives may be extracted into `cache` first."""
         return folder
 
     def addresses(self) -> list[str]:
-        """The URLs that `fetch` needs, so that a machine without a network can say so at once."""
+        """The URLs that `fetch` downloads. They are probed first, so an offline run fails early."""
         return []
 
     def fetch(self, folder: Path) -> None:

@@ -9,12 +9,12 @@ from harness.interfaces.component import Component
 from harness.interfaces.task import Array, Task
 
 State = dict[str, Any]
-"""What fitting learnt, as JSON data."""
+"""What `Ensembler.fit` learnt, as JSON data. It is saved with the model."""
 
 
 @dataclass(frozen=True)
 class Validation:
-    """All that an ensembler may learn from."""
+    """The data that an ensembler is fitted on: its members' validation predictions, and targets."""
 
     task: Task
     predictions: Array
@@ -26,15 +26,16 @@ class Validation:
 
 
 class Ensembler(Component):
-    """A way to join several models' probabilities."""
+    """A method that combines the probabilities of several models, its members, into one."""
 
     kind = "ensembler"
     members: ClassVar[int | None] = None
     """How many members it takes, or None for any number."""
 
     def fit(self, validation: Validation) -> State:
+        """Learn what `combine` needs, such as the members' weights. By default, nothing."""
         return {}
 
     @abstractmethod
     def combine(self, predictions: Array, state: State) -> Array:
-        """From probabilities [members, images, labels] to [images, labels]."""
+        """Combine probabilities [members, images, labels] into [images, labels]."""

@@ -28,7 +28,7 @@ class FeatureShape(NamedTuple):
 
 @dataclass(frozen=True)
 class HeadShapes:
-    """What a head must know to build its network."""
+    """The argument of `Head.build`: the task, and the sizes of the head's inputs."""
 
     task: Task
     features: Sequence[FeatureShape]
@@ -39,14 +39,16 @@ class HeadShapes:
 
     @property
     def outputs(self) -> int:
+        """The number of logits for each image: one for each label."""
         return len(self.task.labels)
 
 
 @dataclass(frozen=True)
 class HeadInputs:
-    """What a head's network gets for a batch."""
+    """One batch of inputs to a `HeadNetwork`."""
 
     features: Sequence[Features]
+    """One for each backbone."""
     images: Tensor
     """RGB in 0..1, [batch, 3, size, size]. Empty unless the head `reads_image`."""
     targets: Tensor | None = None
@@ -55,12 +57,15 @@ class HeadInputs:
 
 @dataclass(frozen=True)
 class Branch:
-    """One of several outputs. Their losses and their probabilities are summed by weight."""
+    """One set of logits from a head that has several outputs.
+
+    The branches' losses are summed by `weight`, and so are their probabilities.
+    """
 
     logits: Tensor
     weight: float = 1.0
     scored: Tensor | None = None
-    """[batch, labels]: False keeps a target out of the loss, as when it was shown to the head."""
+    """A mask [batch, labels]. False leaves a target out of the loss, such as one the head saw."""
 
 
 def as_branches(output: Tensor | Sequence[Branch]) -> list[Branch]:
@@ -75,10 +80,16 @@ class HeadNetwork(nn.Module, ABC):
         """Logits [batch, labels], or branches of them whose weights sum to 1."""
 
     def end_epoch(self) -> None:
-        """Change state that has no gradient. Keep it in buffers of fixed shape, so it is saved."""
+        """Called after each training epoch, to update state that isn't learnt by gradient.
+
+        Keep such state in buffers of fixed shape, so that it is saved with the weights.
+        """
 
     def pictures(self, image: Image) -> dict[str, Image]:
-        """Drawings of what was learnt over a training image, by name, for the run's artifacts."""
+        """Named visualisations of what the head learnt, drawn on a training image.
+
+        They are logged as the run's artifacts, if the head `reads_image`.
+        """
         return {}
 
 
@@ -89,11 +100,12 @@ class Head(Component):
     backbones: ClassVar[int] = 1
     """How many backbones it reads."""
     reads_maps: ClassVar[bool] = True
-    """Set it to False if summaries are enough. Stored maps are then left on disk."""
+    """Whether it uses `Features.map`. If it uses only `summary`, False saves loading the maps."""
     reads_image: ClassVar[bool] = False
+    """Whether it uses `HeadInputs.images`, beside the features."""
     any_size: ClassVar[bool] = False
-    """Whether one network reads maps of any size, so that the resolution can rise as it trains."""
+    """Whether its network accepts maps of any size, which progressive resizing needs."""
 
     @abstractmethod
     def build(self, shapes: HeadShapes) -> HeadNetwork:
-        """A new network. Raise UserError if the parameters don't suit these shapes."""
+        """Build a new network. Raise UserError if the parameters don't suit these shapes."""

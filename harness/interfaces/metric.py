@@ -10,18 +10,18 @@ from harness.interfaces.task import Array
 
 
 class Metric(Component):
-    """A set of named figures that score predictions."""
+    """A group of named scores for predictions, such as AUC and F1. Each is called a figure."""
 
     kind = "metric"
     lower_is_better: ClassVar[tuple[str, ...]] = ()
-    """The figures that can't rank models, since a benchmark's score is maximised."""
+    """The figures for which lower is better. None of them can be a benchmark's `score`."""
     example_labels: ClassVar[tuple[str, ...]] = ()
-    """For `harness check`: the first labels of the task, if the metric needs certain ones."""
+    """Label names that the metric requires. `harness check` puts them first in its test task."""
 
     @abstractmethod
     def compute(self, outcomes: Outcomes) -> dict[str, Array]:
-        """Named figures, with a value for each row of `outcomes.weights`; NaN if undefined."""
+        """Each figure by name, with one value per row of `outcomes.weights`; NaN if undefined."""
 
     def limits(self, figure: str) -> tuple[float, float]:
-        """The lowest and highest value that a figure can have. Its interval stays within them."""
+        """A figure's lowest and highest possible value, which bound its confidence interval."""
         return -math.inf, math.inf

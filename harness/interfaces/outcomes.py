@@ -15,7 +15,7 @@ from harness.interfaces.task import Array, Task
 
 THRESHOLD = 0.5
 SATURATED = 1e-5
-"""This close to 1, a probability has lost digits that the other classes' still have."""
+"""Within this of 1, `1 - p` is imprecise, so the other classes' probabilities are summed."""
 
 
 class Counts(NamedTuple):
@@ -33,7 +33,10 @@ def safe_ratio(part: Array, whole: Array) -> Array:
 
 
 def log_odds(probabilities: Array, classes: Sequence[int]) -> Array:
-    """For each image, of being in one of these classes. It orders probabilities that round to 1."""
+    """Each image's log-odds of being in one of these classes.
+
+    Unlike probabilities, which round to 1, they still rank very confident predictions.
+    """
     exact = probabilities.astype(np.float64)
     inside, outside = exact[:, classes].sum(axis=1), np.delete(exact, classes, axis=1).sum(axis=1)
     outside = np.where(np.maximum(1 - inside, outside) < SATURATED, outside, 1 - inside)
@@ -46,9 +49,10 @@ def auc_and_precision(
 ) -> tuple[Array, Array]:
     """ROC AUC and average precision of one label, for each row of `weights`.
 
-    Average precision counts each positive among its own hits, which flatters a rare label. With
-    `cautious`, a patient's weight, only the other patients count; for the very first, the one that
-    follows does too.
+    Average precision counts each positive as a hit at its own threshold, which is optimistic for
+    a rare label. For a pessimistic estimate, set `cautious` to the weight of one patient: that
+    much is taken off the hits at each threshold. Where nothing is then left, the precision is 1
+    if no negative precedes or ties with the next positive, and otherwise 0.5.
     """
     positive, negative = np.flatnonzero(targets == 1), np.flatnonzero(targets == 0)
     if not len(positive):
@@ -72,7 +76,7 @@ def auc_and_precision(
 
 
 def _sums(weights: Array, images: Array, bins: Array, count: int) -> Array:
-    """[weightings, count]: the weight of those images in each of their bins."""
+    """[weightings, count]: the total weight in each bin, where `images[i]` is in `bins[i]`."""
     order = np.argsort(bins, kind="stable")
     filled, starts = np.unique(bins[order], return_index=True)
     sums = np.zeros((len(weights), count))
@@ -82,22 +86,27 @@ def _sums(weights: Array, images: Array, bins: Array, count: int) -> Array:
 
 @dataclass
 class Outcomes:
-    """Targets and probabilities, with the counts and rankings that metrics are made of."""
+    """The input of a metric: targets and probabilities, with per-label statistics of them.
+
+    Every statistic is computed for several weightings of the images at once, such as the
+    resamples behind a confidence interval. Its first axis is the weighting.
+    """
 
     task: Task
     targets: Array
     """[images, labels]: 1, 0, or NaN where unknown. Unknown ones count nowhere."""
     probabilities: Array
+    """[images, labels]"""
     weights: Array
     """[weightings, images]: how often each image counts. The first row is the plain sample."""
     undefined: dict[str, list[str]] = field(default_factory=dict)
-    """For each average taken, the labels that it had to leave out."""
+    """Filled by `average`: for each figure, the labels left out because they had no value."""
     cautious: float = 0
-    """Set to a patient's weight, it has figures err on the low side where labels are rare."""
+    """The weight of one patient, to get pessimistic figures for rare labels; 0 for plain ones."""
 
     @cached_property
     def scores(self) -> Array:
-        """[images, labels]: what orders the images for each label."""
+        """[images, labels]: ranking scores. They are log-odds if the classes are exclusive."""
         if not self.task.exclusive:
             return self.probabilities
         columns = range(len(self.task.labels))
@@ -105,6 +114,7 @@ class Outcomes:
 
     @cached_property
     def decisions(self) -> Array:
+        """[images, labels]: True for the likeliest class, or for each label at 0.5 or more."""
         if self.task.exclusive:
             likeliest = self.probabilities.argmax(axis=1)
             return np.asarray(likeliest[:, None] == range(self.targets.shape[1]))
@@ -112,33 +122,38 @@ class Outcomes:
 
     @cached_property
     def counts(self) -> Counts:
-        yes, no, said = self.targets == 1, self.targets == 0, self.decisions
-        cells = (yes & said, no & said, yes & ~said, no & ~said)
+        """The weighted counts `tp`, `fp`, `fn` and `tn`, each [weightings, labels]."""
+        yes, no, predicted = self.targets == 1, self.targets == 0, self.decisions
+        cells = (yes & predicted, no & predicted, yes & ~predicted, no & ~predicted)
         return Counts(*(self.weights @ cell for cell in cells))
 
     @cached_property
     def confusion(self) -> Array:
-        """[weightings, true class, predicted class]"""
+        """The confusion matrices, [weightings, true class, predicted class]."""
         cells = (self.targets == 1)[:, :, None] & self.decisions[:, None, :]
         return np.tensordot(self.weights, cells, axes=1)
 
     @property
     def auc(self) -> Array:
+        """ROC AUC, [weightings, labels]."""
         return np.asarray(self._ranking[0])
 
     @property
     def average_precision(self) -> Array:
+        """[weightings, labels]"""
         return np.asarray(self._ranking[1])
 
     @property
     def f1(self) -> Array:
+        """[weightings, labels]"""
         tp, fp, fn, _ = self.counts
         return safe_ratio(2 * tp, 2 * tp + fp + fn)
 
     def average(self, name: str, values: Array, without: Sequence[str] = ()) -> Array:
-        """The mean of [weightings, labels] over the labels for which it is defined.
+        """The macro average of `values` [weightings, labels], for the figure called `name`.
 
-        Of two classes, it is the positive one's value.
+        It skips the labels in `without`, and those whose value is NaN. For a task of two classes,
+        it is the positive class's value.
         """
         if self.task.binary:
             return values[:, 1]
@@ -147,7 +162,8 @@ class Outcomes:
         defined = ~np.isnan(values) & wanted
         if left_out := labels[wanted & ~defined[0]].tolist():
             self.undefined[name] = left_out
-        if self.cautious and left_out and defined.any():  # absent labels are rare, and so hard
+        if self.cautious and left_out and defined.any():
+            # A label without a value is rare, and rare labels score badly: assume a low value.
             low = np.quantile(values[defined], 0.25, method="lower")
             return np.asarray(np.where(defined, values, low)[:, wanted].mean(axis=1))
         return safe_ratio(np.where(defined, values, 0).sum(axis=1), defined.sum(axis=1))

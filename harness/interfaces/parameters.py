@@ -6,18 +6,21 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidatorFunctionWrapHandler, field_validator
 
 LARGEST = 2**63
-"""No array library counts this far."""
+"""Numbers must be smaller than this, to fit a 64-bit integer."""
 
 
 class Parameters(BaseModel):
-    """Immutable, typed fields. 1 does for 1.0 and a list for a tuple, but true doesn't for 1."""
+    """The base of recipes and components: an immutable pydantic model that rejects unknown keys.
+
+    It accepts 1 for 1.0 and a list for a tuple, but not a bool for a number, or the reverse.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     # pydantic's strict mode would also refuse a list for a tuple, and text for a path.
     @field_validator("*", mode="wrap")
     @classmethod
-    def _means_what_was_given(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    def _check_bools_and_size(cls, value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         parsed = handler(value)
         for given, found in _numbers(value, parsed):
             if isinstance(given, bool) and not isinstance(found, bool):

@@ -7,10 +7,14 @@ from harness.interfaces.task import Image
 
 
 class Preprocessor(Component):
-    """A fixed change of every image, such as a crop."""
+    """A deterministic step applied to every image, such as a crop. Its result is cached."""
 
     kind = "preprocessor"
 
     @abstractmethod
     def apply(self, image: Image, size: int) -> Image:
-        """One step. Whatever the last step returns is then stretched to `size` x `size`."""
+        """Return the processed image, in any size.
+
+        `size` is the recipe's `image_size`. After the last step, the harness stretches the image
+        to `size` x `size`.
+        """

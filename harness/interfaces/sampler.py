@@ -13,7 +13,11 @@ from harness.interfaces.task import Array, Task
 
 @dataclass(frozen=True)
 class Draws:
-    """Draw i is example `index[i]`, moved `ratio[i]` of the way towards example `partner[i]`."""
+    """The samples of one epoch, as a sampler returns them. Each is called a draw.
+
+    Draw i blends two training examples, in pixels and in targets: `1 - ratio[i]` of example
+    `index[i]`, and `ratio[i]` of example `partner[i]`. Use `Draws.of` for plain examples.
+    """
 
     index: Array
     partner: Array
@@ -21,7 +25,7 @@ class Draws:
 
     @classmethod
     def of(cls, index: Array) -> Self:
-        """Draws that blend nothing."""
+        """Draws of these examples as they are, without blending."""
         return cls(index, index, np.zeros(len(index)))
 
     def __len__(self) -> int:
@@ -33,22 +37,22 @@ class Draws:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """All that a sampler may see. Draws count rows of `targets`."""
+    """The training data that a sampler chooses from. `Draws` index the rows of `targets`."""
 
     task: Task
     targets: Array
     """[examples, labels]: 1, 0, or NaN where unknown."""
     thumbnails: Callable[[], Array]
-    """Returns uint8 [examples, 32, 32, 3]."""
+    """Call it for a small copy of each image: uint8 [examples, 32, 32, 3]."""
 
 
 class Sampler(Component):
-    """A way to rebalance classes, by choosing the examples of an epoch."""
+    """A class-rebalancing method, which chooses the training examples of each epoch."""
 
     kind = "sampler"
     redraws: ClassVar[bool] = True
-    """Whether each epoch has new draws. If not, the first are shuffled and used again."""
+    """Whether `draw` is called for each epoch. If not, its first result is reshuffled each time."""
 
     @abstractmethod
     def draw(self, data: TrainingSet, rng: np.random.Generator) -> Draws:
-        """One epoch's draws, in any order."""
+        """Choose one epoch's samples, in any order. Take all randomness from `rng`."""

@@ -6,7 +6,7 @@ Value = bool | int | float | str
 
 
 class Choice:
-    """One of a few values."""
+    """A categorical search dimension: the parameter takes one of the given values."""
 
     def __init__(self, *values: Value) -> None:
         self.values = values
@@ -17,7 +17,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Range:
-    """Any number from `low` to `high`; whole numbers if both ends are."""
+    """A numeric search dimension from `low` to `high`. It gives integers if both ends are."""
 
     low: float
     high: float
@@ -28,3 +28,4 @@ class Range:
 
 
 Space = dict[str, Choice | Range]
+"""A search space: the values that each parameter may take, by the parameter's name."""

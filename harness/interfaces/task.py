@@ -1,4 +1,4 @@
-"""What is predicted."""
+"""The prediction task, and the array types that the interfaces share."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,10 +15,11 @@ TaskKind = Literal["multi-label", "multi-class", "ordinal"]
 
 @dataclass(frozen=True)
 class Task:
-    """Targets and probabilities have one column for each label, whatever the kind.
+    """A classification task: its kind, and the names of its labels.
 
-    A multi-class or ordinal target is one-hot. An unknown target is NaN. Ordinal labels go from
-    the lowest grade to the highest. Of two classes, the second is the positive one.
+    Targets and probabilities have one column for each label, whatever the kind. A multi-class or
+    ordinal target is one-hot. An unknown target is NaN. Ordinal labels go from the lowest grade
+    to the highest. Of two classes, the second is the positive one.
     """
 
     kind: TaskKind
@@ -35,7 +36,7 @@ class Task:
         return self.exclusive and len(self.labels) == 2
 
     def one_hot(self, label: str | None) -> tuple[float, ...]:
-        """The targets of an image of that class, or of an image whose class is unknown."""
+        """The one-hot targets for that class. For None, an unknown class, they are all NaN."""
         if label is None:
             return (float("nan"),) * len(self.labels)
         index = self.labels.index(label)
