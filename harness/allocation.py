@@ -1,4 +1,4 @@
-"""The share of this machine that is ours: all of it, or what SLURM or a container grants."""
+"""The CPUs and memory that this process may use, within any limits of SLURM or a container."""
 
 import math
 import os
@@ -19,7 +19,7 @@ def under_slurm() -> bool:
 
 
 def cpus() -> int:
-    """Not every site enforces an allocation, so its variables count as well as the affinity."""
+    """The number of usable CPUs. SLURM's variables count even where no limit enforces them."""
     usable: int = joblib.cpu_count()
     for group in _control_groups("cpu"):
         version_2 = _numbers(group, "cpu.max")
@@ -73,7 +73,7 @@ def _control_groups(controller: str) -> list[Path]:
 
 
 def _numbers(group: Path, *names: str) -> list[int]:
-    """Those in the files that exist. No limit is written as `max` or -1, which are left out."""
+    """The numbers in whichever of these files exist, without `max` and -1, which mean no limit."""
     words = []
     for name in names:
         with suppress(OSError):

@@ -69,7 +69,7 @@ class Registry:
     def components(self, kind: str) -> dict[str, type[Component]]:
         if kind not in self._components:
             found: dict[str, type[Component]] = {}
-            for cls in self._offers("harness_components", _require_component, kind=kind):
+            for cls in self._collect("harness_components", _require_component, kind=kind):
                 if cls.kind == kind and found.setdefault(cls.name, cls) is not cls:
                     raise _clash(kind, cls.name, found[cls.name].__module__, cls.__module__)
             self._components[kind] = dict(sorted(found.items()))
@@ -77,13 +77,13 @@ class Registry:
 
     def benchmarks(self) -> dict[str, Path]:
         found: dict[str, Path] = {}
-        for path in self._offers("harness_benchmarks", Path):
+        for path in self._collect("harness_benchmarks", Path):
             if found.setdefault(path.stem, path) != path:
                 raise _clash("benchmark", path.stem, found[path.stem], path)
         return dict(sorted(found.items()))
 
     def find(self, kind: str, name: str) -> tuple[type[Component], dict[str, Any]]:
-        """The class that answers to `name`, and the parameters that the name implies."""
+        """The class with this name or alias, and the parameters that an alias implies."""
         classes = self.components(kind)
         if name in classes:
             return classes[name], {}
@@ -97,7 +97,8 @@ class Registry:
         causes = [f"Plugin {plugin} failed to load: {why}" for plugin, why in self.broken.items()]
         return UserError("\n".join([str(unknown_name(what, name, known)), *causes]))
 
-    def _offers(self, hook: str, accept: Callable[[Any], Any], **arguments: str) -> list[Any]:
+    def _collect(self, hook: str, accept: Callable[[Any], Any], **arguments: str) -> list[Any]:
+        """Call the hook of each plugin in turn. One that fails is recorded in `broken`."""
         offers: list[Any] = []
         for plugin in getattr(self._manager.hook, hook).get_hookimpls():
             try:
@@ -128,7 +129,7 @@ def registry() -> Registry:
 
 
 def build(interface: type[C], spec: object) -> C:
-    """A component from its name, or from a table of `name` and parameters."""
+    """Build a component from its name, or from a table of `name` and parameters."""
     if isinstance(spec, interface):
         return spec
     kind = interface.kind
@@ -151,7 +152,7 @@ def validate(model: type[M], table: Mapping[str, Any], what: str) -> M:
 
 
 def invalid(what: str, error: ValidationError) -> UserError:
-    """The one form of a parameter error: where, the rule, and the value."""
+    """A pydantic error as a UserError that gives the setting, the rule it broke and its value."""
     first = error.errors()[0]
     place = ".".join(map(str, first["loc"]))
     rule = first["msg"].removeprefix("Value error, ")

@@ -1,4 +1,4 @@
-"""`harness clean`: what takes up space that results don't need.
+"""`harness clean`: removes caches and other files that results don't need.
 
 Users put files into a work directory too, so only what is known to be the harness's is removed.
 """
@@ -32,23 +32,26 @@ CACHES = {
     "unpacked": f"{re.escape(SEAL)}{KEY}",
 }
 TRAINED = {"weights": rf"{KEY}\.safetensors", "checkpoints": rf"{KEY}\.pt"}
-"""Both give the paths that the harness writes in each folder. A folder's path ends in a slash."""
+"""`CACHES` and `TRAINED` match what the harness writes in each folder. Folders end in a slash."""
 SEALED = ("models", "unpacked")
-"""Servers and plugins choose the names in these caches, so there a seal marks what is ours."""
+"""Caches in which servers and plugins choose the names. A marker file (`seal`) identifies ours."""
 
 
 class Space(BaseModel):
-    """Bytes, by what takes them up."""
+    """The result of `clean`: the bytes freed and kept, by kind of content."""
 
     freed: dict[str, int] = {}
     kept: dict[str, int] = {}
     """What a dry run, or one without `trained`, leaves but could free."""
     foreign: list[str] = []
-    """What is left among the caches because the harness didn't write it."""
+    """Paths in the caches that were left alone, because the harness didn't write them."""
 
 
 def clean(workspace: Workspace, *, trained: bool, dry_run: bool, force: bool = False) -> Space:
-    """`force` also removes what the harness didn't write, from the folders that are cleaned."""
+    """Remove the caches, and with `trained` also weights and checkpoints.
+
+    `force` also removes files in those folders that the harness didn't write.
+    """
     if not dry_run and workspace.is_in_use():
         raise UserError("Another command is using this work directory or cache. Let it finish.")
     folders = {p.name: p for p in sorted(workspace.caches.glob("*")) if p.name != COMMANDS}

@@ -18,23 +18,23 @@ from harness.errors import FatalError, UserError
 from harness.storage.outputs import record, require_replaceable
 
 PARTIAL = ".partial-"
-"""The prefix of what is being written. Only a killed process leaves any behind."""
+"""The prefix of temporary folders for unfinished writes. Only a killed process leaves one."""
 NO_ROOM = re.compile(
     r"No space left|Disk quota exceeded|^Not enough free space|^\d+ requested and \d+ written"
 )
-"""How safetensors, shutil and numpy put it. They give no error number."""
+"""The messages of safetensors, shutil and numpy for a full disk. They give no error number."""
 
 
 @contextmanager
 def needing_room(folder: Path) -> Iterator[None]:
-    """Give a full disk its own error, whichever library ran into it."""
+    """Turn any library's error for a full disk into a FatalError that says so."""
     try:
         yield
     except FatalError:
         raise
     except Exception as error:
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        # torch doesn't say why a write failed, so the disk is asked too.
+        # torch doesn't say why a write failed, so check the free space too.
         exhausted = not isinstance(error, UserError) and shutil.disk_usage(existing).free < 2**16
         if not (exhausted or _found_no_room(error)):
             raise
@@ -45,7 +45,7 @@ def needing_room(folder: Path) -> Iterator[None]:
 
 
 def _found_no_room(error: BaseException) -> bool:
-    """Whether it, or an error that it wraps, is a write that the disk refused."""
+    """Whether this error, or one that it wraps, reports a full disk or an exceeded quota."""
     if isinstance(error, sqlite3.Error):
         refused = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
     elif isinstance(error, OSError) and error.errno:
@@ -59,7 +59,8 @@ def _found_no_room(error: BaseException) -> bool:
 def atomic(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yield a scratch path. The file or folder made there becomes `path` if the block succeeds.
 
-    A durable file survives a power cut too. What can be computed again needn't wait for that.
+    With `durable`, a file is flushed to disk first, so that it survives a power cut. Turn that off
+    for files that can be computed again.
     """
     with _scratch(path.parent) as folder:
         yield (made := folder / path.name)
@@ -83,7 +84,7 @@ def writing(path: Path, *, force: bool = False) -> Iterator[Path]:
                     place.parent.mkdir(parents=True, exist_ok=True)
                     file.replace(place)
             else:
-                require_replaceable(path, force=force or target.is_dir())  # it may have come since
+                require_replaceable(path, force=force or target.is_dir())  # it may exist by now
                 _commit(made, target, durable=True)
     except OSError as error:
         raise UserError(f"Can't write {path}: {error.strerror or error}.") from None
@@ -111,12 +112,12 @@ def _commit(made: Path, path: Path, durable: bool) -> None:
 
 
 class Files(Protocol):
-    """A folder's files by name, though the folder may be on another node."""
+    """Access by name to the files of a folder, which may be on another node."""
 
     def size(self, name: str) -> int | None: ...
 
     def reading(self, name: str) -> AbstractContextManager[Path]:
-        """Gives a path, at which there is nothing if the file is absent."""
+        """Yields a local path to read. It doesn't exist if the file is absent."""
 
     def writing(self, name: str) -> AbstractContextManager[Path]: ...
 

@@ -14,13 +14,13 @@ KEY_LENGTH = 32
 
 
 def key_of(*parts: object) -> str:
-    """The key of JSON-like data. A component counts with its parameters and its code."""
+    """A hash of JSON-like data, for a cache key. A component counts by its parameters and code."""
     text = json.dumps(parts, sort_keys=True, default=_describe)
     return hashlib.sha256(text.encode()).hexdigest()[:KEY_LENGTH]
 
 
 def seed_of(*parts: object) -> int:
-    """A seed for a random generator, which these values decide."""
+    """A random seed derived from these values. The same values give the same seed."""
     return int(key_of(*parts)[:8], 16)
 
 
@@ -32,13 +32,13 @@ def file_key(path: Path) -> str:
 
 @cache
 def source_key(module: str) -> str:
-    """The key of what an imported module computes, with all that it imports from its project."""
+    """A hash of an imported module's code, and of all that it imports from its own project."""
     # A module typed into a notebook has no file. Nothing stored by another process may match it.
     return key_of(files) if (files := source_files(module)) else uuid.uuid4().hex
 
 
 def forget_sources(files: Collection[Path]) -> None:
-    """Call it before these files, which may have been edited, are run again."""
+    """Drop the cached hashes of these files. Call it before running them again after an edit."""
     source_key.cache_clear()
     for file in files:
         parsed_files.pop(file, None)

@@ -18,13 +18,13 @@ from harness.storage.files import needing_room
 from harness.terminal import say
 
 LEASE = 60
-FORGOTTEN = 10 * LEASE
-"""A lock this old is dead, even if the machines' clocks disagree."""
+STALE_AFTER = 10 * LEASE
+"""Seconds after which an untouched lock is dead, even if the machines' clocks disagree."""
 
 
 @contextmanager
 def locked(path: Path, news: str = "") -> Iterator[None]:
-    """Wait for the lock. `news` is said if that takes a while."""
+    """Hold a lock file, waiting until it is free. After two seconds' wait, `news` is printed."""
     lock, started = _lease(path), time.monotonic()
 
     def waiting() -> bool:
@@ -46,7 +46,7 @@ def locked(path: Path, news: str = "") -> Iterator[None]:
 
 def is_held(path: Path) -> bool:
     try:
-        if path.stat().st_mtime < time.time() - FORGOTTEN:
+        if path.stat().st_mtime < time.time() - STALE_AFTER:
             return False
         with _lease(path).acquire(timeout=0.1):
             return False

@@ -1,4 +1,4 @@
-"""Tells what the harness wrote, and nobody has changed since, from everything else."""
+"""Recognising the harness's own unedited files, which it may overwrite or remove."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.errors import UserError
 
 SEAL = ".written-"
-"""The prefix of an empty file that vouches for a folder beside it."""
+"""The prefix of an empty marker file, which says that the harness wrote a path beside it."""
 
 
 def require_replaceable(path: Path, *, force: bool) -> None:
@@ -43,7 +43,7 @@ def seal(path: Path) -> None:
 
 
 def seal_of(path: Path) -> Path:
-    """Its name covers the names and sizes of everything at `path`."""
+    """The marker file for `path`. Its name is a hash of the names and sizes of all files there."""
     files = sorted(one for one in (path, *path.rglob("*")) if not one.is_dir())
     listing = [path.name, *((one.relative_to(path).parts, one.lstat().st_size) for one in files)]
     return path.with_name(SEAL + hashlib.sha256(ascii(listing).encode()).hexdigest()[:32])
@@ -56,7 +56,10 @@ def _is_recorded(path: Path) -> bool:
 
 
 def _receipt(path: Path) -> Path:
-    """Not in the work directory, since an exported model is used without one."""
+    """The file that records an output's digest.
+
+    It is not in the work directory, since an exported model is used without one.
+    """
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
     return caches / "fundus-harness" / "outputs" / name

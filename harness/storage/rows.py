@@ -28,7 +28,10 @@ if sys.platform != "win32":  # each mapped shard holds a descriptor, and large s
 
 
 class RowStore:
-    """Rows are only ever added, a shard at a time, so an interrupted fill keeps what it did."""
+    """An append-only table of arrays on disk, with one row for each key.
+
+    Rows are written a shard (one file) at a time, so an interrupted `fill` keeps its progress.
+    """
 
     def __init__(self, folder: Path, rows_per_shard: int = 128) -> None:
         self.folder = folder

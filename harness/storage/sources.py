@@ -1,4 +1,4 @@
-"""Which code a module computes with. Comments, docstrings, layout and messages don't count."""
+"""Hashes of source code, for cache keys. Comments, docstrings, layout and messages don't count."""
 
 import ast
 import hashlib
@@ -13,7 +13,7 @@ OFF_PATH = (
 )
 """The core's modules and packages on which no stored image, feature, weight or trial depends."""
 MESSAGES = {"say", "UserError", "FatalError"}
-"""The calls whose text is only shown."""
+"""The calls whose text is only displayed, and so is left out of a digest."""
 
 Imports = list[ast.Import | ast.ImportFrom]
 parsed_files: dict[Path, tuple[str, Imports]] = {}
@@ -25,7 +25,8 @@ def source_files(module: str) -> dict[str, str]:
     if (file := getattr(sys.modules[module], "__file__", None)) is None:
         return {}
     root = Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]
-    # Beside an installed package lie libraries. Beside a checked-out one lie its own modules.
+    # An installed package's neighbours are other libraries, so follow only its own imports.
+    # A checked-out one's neighbours belong to its project.
     package = module.partition(".")[0]
     only = package if package == "harness" or root.name.endswith("-packages") else None
     digests: dict[Path, str] = {}
@@ -77,12 +78,12 @@ def _imported_files(path: Path, imports: Imports, root: Path, only: str | None) 
             base = list(path.relative_to(root).parts[: -node.level]) if node.level else []
             base += node.module.split(".") if node.module else []
             names += [base, *([*base, alias.name] for alias in node.names)]
-    places = [root.joinpath(*name) for name in names if name and _counts(name, only)]
+    places = [root.joinpath(*name) for name in names if name and _is_hashed(name, only)]
     files = [file for place in places for file in (Path(f"{place}.py"), place / "__init__.py")]
     return [file for file in files if file.is_file()]
 
 
-def _counts(name: list[str], only: str | None) -> bool:
+def _is_hashed(name: list[str], only: str | None) -> bool:
     if name[0] != "harness":
         return only in (None, name[0])
     # In a clone, the harness lies beside a plugin file, but is no part of it.

@@ -48,7 +48,7 @@ class Workspace:
     root: Path
     caches: Path
     origin: "Origin | None" = None
-    """Set on a node that has only a scratch folder, and gets all else from there."""
+    """Set on a remote worker, whose `root` is only a scratch folder: where it gets its data."""
     reading: bool = False
     """Set for a command that only reads. Then no database or experiment is created either."""
 
@@ -97,7 +97,7 @@ class Workspace:
 
     @classmethod
     def temporary(cls) -> Self:
-        """A private one that goes when this process ends."""
+        """A private work directory that is deleted when this process ends."""
         root = tempfile.mkdtemp(prefix="fundus-harness-")
         atexit.register(shutil.rmtree, root, ignore_errors=True)
         return cls.open(root)
@@ -107,7 +107,7 @@ class Workspace:
         return _format(self.root) is not None
 
     def _create(self) -> None:
-        """A folder may hold other things, but none where the harness keeps its own."""
+        """Create it. An existing folder may hold other files, but not under the harness's names."""
         names = ("format", self.database.name, *FOLDERS)
         taken = next((name for name in names if _is_foreign(self.root / name)), None)
         if self.exists:  # another command has just created it
@@ -127,7 +127,7 @@ class Workspace:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Show that this command is alive, and keep `harness clean` away."""
+        """Hold locks that show that this command is running, which blocks `harness clean`."""
         from harness.storage.locks import locked
 
         name = f"{this_command()}.lock"
@@ -141,7 +141,7 @@ class Workspace:
         return any(is_held(lock) for folder in folders for lock in folder.glob(COMMAND_LOCKS))
 
     def portable(self, path: Path) -> Path:
-        """The form to store, which `root / path` undoes even if the work directory has moved."""
+        """The path relative to `root` if it is inside, so that it survives moving the directory."""
         return path.relative_to(self.root) if path.is_relative_to(self.root) else path
 
     def run_files(self, run_id: str) -> Path:
@@ -156,13 +156,16 @@ class Workspace:
 
 
 def _format(root: Path) -> int | None:
-    """None if the folder is no work directory."""
+    """The folder's format number, or None if it is not a work directory."""
     text = marker.read_bytes().strip() if (marker := root / "format").is_file() else b""
     return int(text) if text.isdigit() else None
 
 
 def _is_foreign(path: Path) -> bool:
-    """What is copied in from another work directory has a key in its name, or in a folder's."""
+    """Whether the path holds a file of the user's.
+
+    Files copied from another work directory don't count. They have a hash in their path.
+    """
     files = (one for one in path.rglob("*") if not one.is_dir())
     keyless = (not re.search("[0-9a-f]{8}", str(one.relative_to(path))) for one in files)
     return any(keyless) if path.is_dir() else path.exists()

@@ -101,7 +101,7 @@ def _same(first: list[Tensor], second: list[Tensor]) -> bool:
 
 
 def _train(subject: Subject, network: nn.Module) -> None:
-    """Two steps, so that a layer which starts at zero lets gradients through."""
+    """Train for two steps, so that a layer which starts at zero lets gradients through."""
     optimiser = torch.optim.SGD(network.train().parameters(), lr=0.01)
     with hardware.seeded(0):
         for _ in range(2):
@@ -145,9 +145,9 @@ def gradients(subject: Subject) -> None:
     require(
         not idle, f"No gradient reaches {first_few(idle)}. Use them in forward(), or remove them."
     )
-    wild = [name for name, g in named if g is not None and not g.isfinite().all()]
+    bad = [name for name, g in named if g is not None and not g.isfinite().all()]
     require(
-        not wild, f"The gradient of {first_few(wild)} is not finite. Clamp before roots and logs."
+        not bad, f"The gradient of {first_few(bad)} is not finite. Clamp before roots and logs."
     )
     if isinstance(network, BackboneNetwork):
         listed = sorted(id(parameter) for block in network.blocks() for parameter in block)

@@ -47,13 +47,13 @@ class _SkippedError(Exception):
 
 
 def assert_conforms(component: Component | type[Component], data: Path | None = None) -> None:
-    """For a plugin's tests. A dataset reads the folder `data`."""
+    """Raise AssertionError if the component fails a check. A dataset reads the folder `data`."""
     if failed := [finding for finding in check(component, data) if finding.status == "failed"]:
         raise AssertionError("\n".join(f"{finding.check}: {finding.advice}" for finding in failed))
 
 
 def check_installed(name: str | None, data: Path | None) -> Checked:
-    """The components of that name, whatever their kind; or all. Only a named one reads `data`."""
+    """Check the components of that name, of any kind, or all. Only a named one reads `data`."""
     found = registry()
     every = [cls for kind in KINDS for cls in found.components(kind).values()]
     if name is None:
@@ -66,7 +66,7 @@ def check_installed(name: str | None, data: Path | None) -> Checked:
 
 
 def check(component: Component | type[Component], data: Path | None = None) -> list[Finding]:
-    """A class is built with its `example` parameters, at `smoke` fidelity."""
+    """Run a component's checks. A class is built with its `example` parameters, at `smoke`."""
     cls = component if isinstance(component, type) else type(component)
     finding = partial(Finding, kind=cls.kind, name=cls.name)
     if isinstance(component, type):

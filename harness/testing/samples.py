@@ -11,7 +11,7 @@ LABELS = {"multi-label": 5, "multi-class": 2, "ordinal": 4}
 
 
 class NonconformingError(AssertionError):
-    """The message says what to change."""
+    """A failed conformance check. The message says what to change."""
 
 
 def require(holds: object, advice: str) -> None:
@@ -26,7 +26,7 @@ def tasks(component: Component) -> Iterator[Task]:
 
 
 def targets(task: Task, count: int) -> Array:
-    """Imbalanced, with every label present if `count` allows."""
+    """Imbalanced random targets, with every label present if `count` allows."""
     rng, width = np.random.default_rng(0), len(task.labels)
     first = np.minimum(rng.geometric(0.5, count) - 1, width - 1)
     first[:width] = np.arange(width)[:count]

@@ -1,4 +1,4 @@
-"""Playing a search through on a simulated clock, without training."""
+"""Simulating a search on a virtual clock, without training."""
 
 import heapq
 import math
@@ -21,7 +21,7 @@ from harness.search.strategy import SearchState, Strategy
 from harness.testing.samples import require
 
 SPARE_TRIALS = 100
-"""A search never ends if it runs so many beyond its trials, or beyond one a second."""
+"""A search counts as endless after this many trials beyond its limit, or beyond one a second."""
 Outcome = Callable[[int, TrialJob], Iterator[tuple[float, Update]]]
 """From a trial's number and job to its updates, each with the seconds since the one before."""
 
@@ -52,7 +52,10 @@ def example_state(
 
 
 def made_up_outcome(number: int, job: TrialJob) -> Iterator[tuple[float, Update]]:
-    """Scattered scores. An epoch takes 1 s, or 60 s if it fine-tunes, or fills the planned time."""
+    """The default `Outcome`, with arbitrary but repeatable scores.
+
+    An epoch takes 1 s, or 60 s if it fine-tunes. If the job has a planned time, its epochs fill it.
+    """
     score = number * 37 % 100 / 100
     last = Update(state="finished", score=score)
     last.resampled = np.random.default_rng(number).normal(score, 0.5, 64).tolist()

@@ -15,7 +15,7 @@ from harness.training import hardware
 
 def build_backbone(backbone: Backbone, image_size: int) -> BackboneNetwork:
     hardware.keep_freed_memory()
-    # Random starting weights follow the backbone alone, so that stored features fit any run.
+    # The seed depends on the backbone alone, so that cached features are valid for every run.
     with hardware.seeded(seed_of(backbone.spec())):
         network = backbone.build(image_size).requires_grad_(False).eval()
     try:
@@ -30,25 +30,25 @@ def build_backbone(backbone: Backbone, image_size: int) -> BackboneNetwork:
 
 @lru_cache(maxsize=3)
 def frozen_backbone(backbone: Backbone, weights_key: str, image_size: int) -> BackboneNetwork:
-    """A shared copy, for inference only."""
+    """A cached network for inference only. `weights_key` only tells cache entries apart."""
     return build_backbone(backbone, image_size)
 
 
 def forget_backbones() -> None:
-    """Free the shared copies, and all else that is no longer used."""
+    """Clear the cache of `frozen_backbone`, and release unused memory."""
     frozen_backbone.cache_clear()
     hardware.release_memory()
 
 
 @torch.no_grad()
 def blank_features(networks: Sequence[BackboneNetwork], image_size: int) -> list[Features]:
-    """Of one black image, to learn their shapes."""
+    """Each network's features of one black image, from which to read their shapes."""
     black = hardware.as_images(torch.zeros(1, image_size, image_size, 3, dtype=torch.uint8))
     with hardware.autocast():
         return [network(black) for network in networks]
 
 
 def top_blocks(network: BackboneNetwork, share: float) -> list[list[nn.Parameter]]:
-    """That share of the blocks, the one nearest to the output first."""
+    """That fraction of the network's blocks, starting from the output."""
     blocks = network.blocks()[::-1]
     return blocks[: math.ceil(share * len(blocks))]

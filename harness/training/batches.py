@@ -56,7 +56,7 @@ class BatchSource:
         return EpochPlan(self.corpus, sampler, thumbnails, views, seed, self.recipe.with_validation)
 
     def prepare(self, views: AugmentedSamples) -> None:
-        """Store whatever these draws need and nobody has stored yet."""
+        """Compute and cache the images and features that these samples need, if they are absent."""
         self.renderer.prepare(views)
         keys = self.renderer.keys(views) if self.stores else []
         row_of = {key: row for row, key in enumerate(keys)}
@@ -77,14 +77,14 @@ class BatchSource:
         )
 
     def batches(self, pieces: Sequence[AugmentedSamples]) -> Iterator[Batch]:
-        """One batch for each piece of prepared draws. CUDA copies pinned ones while it works."""
+        """One batch for each piece of prepared samples. On CUDA it is pinned, for faster copies."""
         for views in pieces:
             batch = self.batch(views, self.recipe.head.reads_maps)
             yield batch.each(Tensor.pin_memory) if hardware.on_cuda() else batch
 
 
 def spans(count: int, size: int) -> list[slice]:
-    """Consecutive pieces of that size. A last row on its own joins the piece before it."""
+    """Slices that cut `count` rows into pieces of `size`. A lone last row joins the one before."""
     starts = list(range(0, count, size))
     if size > 1 and len(starts) > 1 and count % size == 1:
         starts.pop()  # batch normalisation can't train on one value

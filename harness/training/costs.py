@@ -18,7 +18,7 @@ from harness.training.resolution import epoch_resolution, size_step
 from harness.training.trainer import Trainer
 
 FORWARD_SHARE = 0.4
-"""Roughly what predicting an image costs, beside training on it."""
+"""Roughly the time to predict an image, as a fraction of the time to train on it."""
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -33,7 +33,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 @cache
 def inference_cost(backbone: Backbone, image_size: int) -> float:
-    """Seconds for one image."""
+    """Seconds to extract one image's features."""
     network = frozen_backbone(backbone, backbone.weights_key(), image_size)
     count = hardware.inference_batch(image_size)
     pixels = torch.zeros(count, image_size, image_size, 3, dtype=torch.uint8)
@@ -41,7 +41,10 @@ def inference_cost(backbone: Backbone, image_size: int) -> float:
 
 
 class TrainingCost:
-    """Of a recipe, once its images and any features are stored."""
+    """Estimates of a recipe's training and prediction times, from a few timed steps.
+
+    They assume that its images, and any frozen features, are already cached.
+    """
 
     def __init__(self, trainer: Trainer, recipe: Recipe) -> None:
         source = trainer.source(recipe)

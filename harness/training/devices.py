@@ -12,7 +12,7 @@ VARIABLE = "HARNESS_DEVICE"
 
 
 def choose_device() -> torch.device:
-    """The one that `HARNESS_DEVICE` names, or else the best that there is."""
+    """The device that `HARNESS_DEVICE` names, or else the fastest available one."""
     found = {
         "cuda": torch.cuda.is_available(),
         "mps": torch.backends.mps.is_available() and platform.machine() == "arm64",
@@ -28,7 +28,7 @@ def choose_device() -> torch.device:
 
 
 def require_kernels(index: int) -> None:
-    """torch calls a card available even if it was built without code that the card can run."""
+    """Raise if torch was built without kernels for this GPU. It reports it as available anyway."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     if not torch.version.cuda or not built:  # ROCm names its cards in another way
         return
@@ -52,11 +52,14 @@ def require_kernels(index: int) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """MPS raises a plain RuntimeError."""
+    """Whether the GPU ran out of memory. MPS reports that as a plain RuntimeError."""
     return isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error)
 
 
 def is_unrecoverable(error: BaseException) -> bool:
-    """After a CUDA error, a process can't use its GPU. Older torch has no class for those."""
+    """Whether this is a CUDA error, after which the process can't use its GPU.
+
+    Older versions of torch have no class for such errors.
+    """
     kind = getattr(torch, "AcceleratorError", ())
     return isinstance(error, kind) or str(error).startswith(("CUDA error", "HIP error"))

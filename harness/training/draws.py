@@ -1,4 +1,4 @@
-"""Which draws each part of a run sees."""
+"""The samples that each training epoch uses, and those on which each part is scored."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,7 +16,10 @@ PLAIN, FLIPPED = 0, -1
 
 @dataclass(frozen=True)
 class AugmentedSamples:
-    """Draws of corpus rows, each seen PLAIN, FLIPPED, or augmented with a positive number."""
+    """Draws of corpus rows, each with a view: the version of its image to use.
+
+    A view is PLAIN, FLIPPED, or a positive number that seeds the augmentation.
+    """
 
     draws: Draws
     view: Array
@@ -32,7 +35,7 @@ class AugmentedSamples:
         return AugmentedSamples(self.draws[rows], self.view[rows])
 
     def flipped(self) -> "AugmentedSamples":
-        """Plain views mirrored. Augmented ones stay as they are."""
+        """A copy with the plain views mirrored. Augmented ones stay as they are."""
         return replace(self, view=np.where(self.view == PLAIN, FLIPPED, self.view))
 
     def targets(self, corpus: Corpus) -> Array:
@@ -73,19 +76,19 @@ class EpochPlan:
         return chosen[rng.permutation(len(chosen))]
 
     def part(self, name: str) -> AugmentedSamples:
-        """What a part is scored on."""
+        """The samples on which that part (train, validation or test) is scored."""
         if self.corpus.resplit:
             return self._resplit[name]
         return AugmentedSamples.of(getattr(self.corpus, name))
 
     @cached_property
     def _fixed_draws(self) -> Draws:
-        # Draws that are split belong to the split, which no seed changes.
+        # If the split is made from the draws, they must not depend on the seed.
         return self._draw(np.random.default_rng(0 if self.corpus.resplit else self.seed))
 
     @cached_property
     def _resplit(self) -> dict[str, AugmentedSamples]:
-        """The published way: sample all the data, add an augmented copy of each draw, split."""
+        """The `split-after-sampling` protocol: sample, add an augmented copy of each, and split."""
         assert self.corpus.resplit
         count = len(self._fixed_draws)
         doubled = AugmentedSamples(

@@ -19,6 +19,7 @@ HALF_MAX = float(np.finfo(np.float16).max)
 
 
 def as_stored(maps: torch.Tensor) -> torch.Tensor:
+    """Feature maps as the cache holds them: in fp16, clamped to its range."""
     return maps.half().clamp(-HALF_MAX, HALF_MAX)
 
 

@@ -22,7 +22,7 @@ Curves = list[dict[str, float | None]]
 
 
 class Fit(BaseModel):
-    """The record of one trained network. It outlives weights that are of no more use."""
+    """The record of one trained network. It is kept even after its weights are discarded."""
 
     id: str
     recipe: Recipe
@@ -31,11 +31,14 @@ class Fit(BaseModel):
     seconds: float
     micro_batch: int
     size: int = 0
-    """Of the weights' file, in bytes."""
+    """The size of the weights' file, in bytes."""
 
     @property
     def stamp(self) -> str:
-        """Names its weights and predictions. On a GPU, training it again gives other ones."""
+        """The key of its weights and predictions.
+
+        It includes the curves, since training the same recipe again on a GPU gives other weights.
+        """
         return key_of(self.id, self.curves)
 
 
@@ -71,7 +74,7 @@ class FitStore:
         return self.files.size(_weights(fit)) == fit.size
 
     def weights(self, fit: Fit) -> dict[str, Tensor]:
-        """What training changed. The rest of a backbone is as it was built."""
+        """The tensors that training can change. A backbone's frozen parameters are not stored."""
         with self.files.reading(_weights(fit)) as path:
             return load_file(path)
 
@@ -107,7 +110,7 @@ class Checkpoint:
     name: str
 
     def load(self) -> Any:
-        """None unless there is a sound one."""
+        """The saved state, or None if the file is missing or damaged."""
         with self.files.reading(self.name) as path:
             try:
                 return torch.load(path, map_location="cpu", weights_only=True)

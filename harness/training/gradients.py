@@ -45,7 +45,10 @@ def _gradients(
     batch: Batch,
     scaler: torch.GradScaler | None,
 ) -> Tensor:
-    """With a scaler, in fp16. If a GPU's memory runs out, the passes shrink for good."""
+    """Compute the batch's gradients, in fp16 if there is a scaler, and return its summed loss.
+
+    If the GPU runs out of memory, the micro-batch is halved for the rest of the training.
+    """
     while True:
         optimiser.zero_grad()
         try:
@@ -53,7 +56,7 @@ def _gradients(
         except RuntimeError as error:
             if network.micro_batch == 1 or not is_out_of_memory(error):
                 raise
-        hardware.release_memory()  # only now has the error let go of the activations
+        hardware.release_memory()  # not in `except`, whose traceback holds the activations
         network.micro_batch = math.ceil(network.micro_batch / 2)
         network.train()
         say(f"Out of GPU memory. Each batch now goes in passes of {network.micro_batch}.")

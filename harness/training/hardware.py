@@ -27,12 +27,12 @@ def on_gpu() -> bool:
 
 
 def on_cuda() -> bool:
-    """A card with memory of its own. Apple's GPU shares the machine's."""
+    """Whether the device is a CUDA GPU. Unlike Apple's GPU, it has memory of its own."""
     return device().type == "cuda"
 
 
 def gpus() -> int:
-    """How many the workers may use."""
+    """The number of GPUs that the workers may use."""
     if not on_cuda():
         return int(on_gpu())
     for index in range(count := torch.cuda.device_count()):
@@ -62,12 +62,12 @@ def describe() -> str:
 
 
 def autocast() -> AbstractContextManager[object]:
-    """bf16 where it is native. It has fp32's range, so that its results need no check."""
+    """Autocast to bf16 where it is native. It has fp32's range, so it needs no overflow check."""
     return torch.autocast(device().type, torch.bfloat16) if has_bf16() else nullcontext()
 
 
 def fp16() -> torch.autocast:
-    """Values overflow above 65504, so the caller must check its results."""
+    """Autocast to fp16. Values overflow above 65504, so the caller must check its results."""
     return torch.autocast(device().type, torch.float16)
 
 
@@ -84,7 +84,7 @@ def extract_features(network: BackboneNetwork, pixels: Tensor) -> Features:
 
 
 def fused_attention() -> bool:
-    """On a CPU in bf16, two plain matrix products beat torch's fused attention kernel."""
+    """Whether to use torch's fused attention. On a CPU in bf16, plain matrix products beat it."""
     return on_gpu() or not has_bf16()
 
 
@@ -98,14 +98,14 @@ def use_threads(count: int) -> None:
 
 
 def keep_to_allocation() -> None:
-    """Left alone, the libraries count the machine's cores, and not those that we were given."""
+    """Limit threads to the allocated CPUs. By default, libraries use all of the machine's cores."""
     if threads() > (granted := allocation.cpus()):
         use_threads(granted)
         threadpool_limits(granted)
 
 
 def share_gpu(share: float) -> None:
-    """Keep to that share of the GPU's memory, so that no trial starves its neighbours."""
+    """Limit this process to that fraction of the GPU's memory, to leave room for other trials."""
     if on_gpu() and 0 < share < 1:
         backend = torch.get_device_module(device())
         backend.set_per_process_memory_fraction(0.9 * share)  # each process has a context too
@@ -113,7 +113,7 @@ def share_gpu(share: float) -> None:
 
 @cache
 def keep_freed_memory() -> None:
-    """Have glibc reuse the activations' memory. Else every step faults it in, a tenth slower."""
+    """Make glibc keep freed memory for reuse. Otherwise page faults slow each step by a tenth."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # the most that it takes
@@ -138,9 +138,9 @@ def inference_batch(image_size: int) -> int:
 
 
 def micro_batch(batch_size: int, image_size: int, backbones: int) -> int:
-    """The largest even share of a batch that takes about 8 GB, or half of our memory.
+    """The micro-batch that splits a batch evenly and fits in about 8 GB, or half of our memory.
 
-    CUDA starts with the whole batch, since there running out of memory is an error to catch.
+    On CUDA it is the whole batch: running out of memory can be caught there, and it is then halved.
     """
     if on_cuda():
         return batch_size
@@ -156,7 +156,7 @@ def memory_format() -> torch.memory_format:
 
 
 def to_device(tensor: Tensor) -> Tensor:
-    """A copy to MPS must block, or it may read a source that has been freed."""
+    """Copy to the device. A copy to MPS must block, or it may read memory that has been freed."""
     return tensor.to(device(), non_blocking=on_cuda())
 
 

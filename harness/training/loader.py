@@ -1,4 +1,4 @@
-"""Working ahead, so that a GPU doesn't wait for augmented batches."""
+"""Prefetching batches in worker processes, so that a GPU doesn't wait for augmentation."""
 
 import gc
 import pickle
@@ -17,18 +17,21 @@ from harness.training.draws import AugmentedSamples
 
 MOST_LOADERS = 8
 SHARED_BATCHES = 16
-"""Each process needs shared memory for so many: two wait in it, and other trials use it too."""
+"""The batches of shared memory to allow per worker: two are queued, and other trials use it too."""
 
 
 class Loader:
-    """Its processes last as long as it does: forking them takes as long as a short epoch."""
+    """Loads training batches: in DataLoader workers on CUDA, and otherwise in this process.
+
+    The workers persist between epochs, since forking them takes as long as a short epoch.
+    """
 
     def __init__(self, source: BatchSource) -> None:
         self._source = source
         self._pieces: list[AugmentedSamples] = []
 
     def batches(self, pieces: Sequence[AugmentedSamples]) -> Iterator[Batch]:
-        """One batch for each piece of prepared draws."""
+        """One batch for each piece of prepared samples."""
         if not (hardware.on_cuda() and self._source.renders and hardware.threads() > 1):
             return self._source.batches(pieces)
         self._pieces[:] = pieces
@@ -47,19 +50,23 @@ class Loader:
             num_workers=count,
             pin_memory=True,
             persistent_workers=True,
-            worker_init_fn=_start,
+            worker_init_fn=_init_worker,
             multiprocessing_context="fork" if sys.platform == "linux" else None,
             generator=torch.Generator(),
         )
 
 
-def _start(number: int) -> None:
+def _init_worker(number: int) -> None:
     gc.freeze()  # collecting the parent's CUDA objects would abort this process
     cv2.setNumThreads(0)
 
 
 class _Batches(Dataset[Batch | bytes]):
-    """torch sends tensors through shared memory, and fails if it is full. Bytes take a pipe."""
+    """The dataset that a `Loader`'s workers read: it maps samples to their batch.
+
+    torch sends tensors through shared memory, and fails if that is full. Unless `shared`, a batch
+    is therefore pickled, so that it goes through a pipe.
+    """
 
     def __init__(self, source: BatchSource, shared: bool) -> None:
         self.source, self.shared = source, shared

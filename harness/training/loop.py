@@ -22,7 +22,7 @@ from harness.training.optimiser import build_optimiser, rate_factor
 from harness.training.resolution import epoch_resolution
 
 SAVING_INTERVAL = 15
-"""Seconds between a GPU's checkpoints, whose epochs may be as short as the saving."""
+"""The least seconds between checkpoints on a GPU, where saving can take as long as an epoch."""
 
 
 class DivergedError(ArithmeticError):
@@ -37,7 +37,7 @@ def _finite(loss: float, epoch: int) -> float:
 
 @dataclass
 class Progress:
-    """With the state of the network, the optimiser and the loss scaler, this is a checkpoint."""
+    """A training's history and best epoch so far. A checkpoint stores it beside the state dicts."""
 
     curves: Curves = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
@@ -45,11 +45,13 @@ class Progress:
     waited: float = 0.0
     """The part of `seconds` in which training waited for a batch."""
     merit: float = -math.inf
+    """How good the kept epoch is, by the recipe's `keep` rule. Higher is better."""
     weights: dict[str, Tensor] = field(default_factory=dict)
-    """Those of the epoch to keep, as are `predictions`."""
+    """The kept epoch's weights."""
     predictions: Tensor | None = None
+    """The kept epoch's validation predictions."""
     mean: dict[str, Tensor] = field(default_factory=dict)
-    """Of the parameters, if the recipe keeps an average."""
+    """The running mean of the parameters, if the recipe keeps an average."""
 
 
 class Training:
@@ -151,7 +153,7 @@ class Training:
             progress.weights = self.network.learnt_state()
 
     def resume(self) -> bool:
-        """Go on from the checkpoint, if there is a sound one."""
+        """Restore the checkpoint. Returns False if it is missing or damaged."""
         if not (saved := self.checkpoint.load()):
             return False
         self.network.restore(saved["network"])

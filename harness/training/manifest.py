@@ -60,7 +60,7 @@ def weights_path(folder: Path, member: int) -> Path:
 
 
 def load_reference(folder: Path) -> dict[str, Array] | None:
-    """What the components computed when the model was saved. The first release stored none."""
+    """The components' outputs when the model was saved, or None for a first-release model."""
     if not (path := folder / REFERENCE).exists():
         return None
     try:
@@ -74,7 +74,7 @@ def save_reference(folder: Path, arrays: dict[str, Array]) -> None:
 
 
 class Evidence(NamedTuple):
-    """How a model did on a part. It names no image."""
+    """A model's targets, probabilities and groups on one part. It holds no image ids."""
 
     targets: Array
     probabilities: Array
@@ -82,7 +82,7 @@ class Evidence(NamedTuple):
 
     @classmethod
     def load(cls, folder: Path, part: str) -> Self | None:
-        """None if that part was left unscored."""
+        """Read it from a saved model's folder. Returns None if that part was left unscored."""
         if not (path := folder / f"{part}.safetensors").exists():
             return None
         try:

@@ -56,7 +56,7 @@ class Model:
 
     @cached_property
     def _cross_fitted(self) -> Array:
-        """Validation predictions, each from ensemble weights that were fitted without it."""
+        """Out-of-fold validation predictions: the ensembler is refitted without each fold."""
         assert self.ensembler
         whole = _validation(self.trainer, self.members)
         folds = np.unique(self.groups("validation"), return_inverse=True)[1] % FOLDS

@@ -22,7 +22,7 @@ STATISTICS_SAMPLE = 256
 
 
 class Standardiser(nn.Module):
-    """A fixed shift and scale for each channel, with which heads learn stored features faster."""
+    """A fixed shift and scale for each channel. Heads learn faster on standardised features."""
 
     shift: Tensor
     scale: Tensor
@@ -93,7 +93,7 @@ class Network(nn.Module):
 
     def set_resolution(self, resolution: EpochResolution) -> None:
         if resolution != self.resolution:
-            hardware.trim_memory()  # what was freed has the wrong sizes now
+            hardware.trim_memory()  # the freed blocks don't fit the new tensor sizes
         self.resolution = resolution
         for body in self.bodies:
             if body.drop_tokens is not None:
@@ -112,7 +112,7 @@ class Network(nn.Module):
 
     def train(self, mode: bool = True) -> "Network":
         super().train(mode)
-        # Statistics from small passes are poor, and frozen blocks must not drift.
+        # Batch statistics of micro-batches are poor, and those of frozen blocks must not change.
         if self.micro_batch < self.recipe.batch_size or self.recipe.unfreeze < 1:
             for module in self.backbones.modules():
                 if isinstance(module, nn.modules.batchnorm._BatchNorm):
@@ -132,14 +132,17 @@ class Network(nn.Module):
     def read(
         self, found: Sequence[Features], images: Tensor, targets: Tensor | None = None
     ) -> Sequence[Branch]:
-        """What the head makes of the backbones' features."""
+        """Standardise the backbones' features, and run the head on them."""
         each = zip(found, self.maps, self.summaries, strict=True)
         features = [Features(maps(f.map), summaries(f.summary)) for f, maps, summaries in each]
         shown = images if self.recipe.head.reads_image else images[:, :, :0, :0]
         return as_branches(self.head(HeadInputs(features, shown, targets)))
 
     def probabilities(self, branches: Sequence[Branch], precise: bool = False) -> Tensor:
-        """`precise` gives doubles on the CPU. In single precision, sure answers all round to 1."""
+        """The branches' weighted probabilities, [batch, labels].
+
+        `precise` computes in float64 on the CPU. In float32, confident predictions all round to 1.
+        """
         decode = self.recipe.loss.probabilities
         logits = (b.logits.cpu().double() if precise else b.logits.float() for b in branches)
         terms = [b.weight * decode(own, self.task) for b, own in zip(branches, logits, strict=True)]
@@ -147,7 +150,7 @@ class Network(nn.Module):
         return probabilities
 
     def loss(self, branches: Sequence[Branch], targets: Tensor) -> Tensor:
-        """The sum over images, so that passes add up to exactly the whole batch's loss."""
+        """The loss summed over images, so that micro-batches add up to the whole batch's loss."""
         targets = hardware.to_device(targets)
         total, known = targets.new_zeros(()), ~targets.isnan()
         for branch in branches:

@@ -26,7 +26,7 @@ def build_optimiser(network: Network) -> torch.optim.Optimizer:
 
 
 def _groups(parameters: Iterable[nn.Parameter], rate: float) -> list[dict[str, Any]]:
-    """Biases and the scales of norms don't decay."""
+    """Two parameter groups at this peak rate. Biases and norms' scales get no weight decay."""
     training = [parameter for parameter in parameters if parameter.requires_grad]
     return [
         {"params": [p for p in training if p.ndim > 1], "peak": rate},

@@ -16,15 +16,15 @@ OWN = "own/"
 
 @dataclass
 class Survey:
-    """Which weight files some backbones need, and which of those are at hand."""
+    """The result of `survey`: the weight files that some backbones need, found or missing."""
 
     may_download: bool
     files: dict[str, Path] = field(default_factory=dict)
     """What was found, by its name in a folder of weights."""
     to_download: list[str] = field(default_factory=list)
-    """The repositories that were left alone, since nothing may be downloaded."""
+    """The repositories that would have been downloaded, if `may_download` were set."""
     missing: dict[str, str] = field(default_factory=dict)
-    """Why, for each backbone that has no weights."""
+    """For each backbone whose weights are unavailable, the reason."""
 
 
 _folder: ContextVar[Path | None] = ContextVar("folder", default=None)
@@ -56,12 +56,12 @@ def survey(backbones: Iterable[Backbone], *, may_download: bool) -> Survey:
 
 
 def hub_file(repository: str, file: str = "model.safetensors") -> Path:
-    """A file from huggingface.co. Once it is on this machine, the Hub is not asked again."""
+    """The local path of a file from huggingface.co. It is downloaded only if it isn't cached."""
     return _locate(f"{repository}/{file}", lambda: _from_hub(repository, file))
 
 
 def own_file(path: Path) -> Path:
-    """A user's checkpoint, or on another node its copy."""
+    """The path at which to read a user's checkpoint: `path`, or its copy on a remote worker."""
     return _locate(f"{OWN}{key_of(str(path))}/{path.name}", lambda: path)
 
 

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from harness.interfaces.task import Array
 
 AGREEMENT = 0.95
-"""How far such a label must move the share of images that have any other label."""
-SUREST = 1e-6
+"""A label is a summary if it changes the rate of "any other label" by at least this much."""
+EPSILON = 1e-6
 SLOPE = 1e-2
-"""What is surer than `SUREST` counts this much, so that it keeps its order."""
+"""Within `EPSILON` of 0 or 1, probabilities get this slope: a clamp would lose their order."""
 
 
 class Reconciler(nn.Module):
@@ -24,7 +24,7 @@ class Reconciler(nn.Module):
         self.register_buffer("signs", torch.zeros(labels))
 
     def fit(self, targets: Array) -> None:
-        """Find the commonest such label, if the training images have one."""
+        """Find the commonest summary label in the training targets, if there is one."""
         known = targets[~np.isnan(targets).any(axis=1)] == 1
         others = known.sum(axis=1, keepdims=True) - known > 0
         for label in np.argsort(-known.sum(axis=0), kind="stable"):
@@ -40,12 +40,12 @@ class Reconciler(nn.Module):
 
         Each finding keeps its probability given that there is one.
         """
-        signs, bounded = self.signs.to(probabilities), probabilities.clamp(SUREST, 1 - SUREST)
+        signs, bounded = self.signs.to(probabilities), probabilities.clamp(EPSILON, 1 - EPSILON)
         p, own = bounded + SLOPE * (probabilities - bounded), signs.abs()
-        said = torch.sum(own * torch.where(signs > 0, p, 1 - p), dim=1, keepdim=True)
+        stated = torch.sum(own * torch.where(signs > 0, p, 1 - p), dim=1, keepdim=True)
         none = torch.sum((1 - own) * torch.log(1 - p), dim=1, keepdim=True).exp()
-        yes = torch.sqrt((said * (1 - none)).clamp(min=SUREST**2 / 2))
-        no = torch.sqrt((1 - said) * none)
+        yes = torch.sqrt((stated * (1 - none)).clamp(min=EPSILON**2 / 2))
+        no = torch.sqrt((1 - stated) * none)
         summary = torch.where(signs > 0, yes, no) / (yes + no)
-        rest = (p * yes / (yes + no) / (1 - none).clamp(min=SUREST / 2)).clamp(max=1)
+        rest = (p * yes / (yes + no) / (1 - none).clamp(min=EPSILON / 2)).clamp(max=1)
         return torch.where(own.sum() > 0, torch.where(own > 0, summary, rest), probabilities)

@@ -1,4 +1,4 @@
-"""What each component of a model makes of a synthetic image, so that changed code is noticed.
+"""Reference outputs: each component's output for a synthetic image, to detect changed code.
 
 `trace_member` and `trace_ensembler` run the components one by one: with a `Recorder` when a model
 is saved, and with a `Checker` when it is loaded. Each component starts from the stored output of
@@ -58,7 +58,7 @@ class Reference(ABC):
 
 
 class Recorder(Reference):
-    """Stores what the components compute now."""
+    """A `Reference` that records what the components compute now."""
 
     def __init__(self) -> None:
         super().__init__({})
@@ -80,7 +80,7 @@ class Recorder(Reference):
 
 
 class Checker(Reference):
-    """Raises UserError at the first component that no longer computes what is stored."""
+    """A `Reference` that raises UserError at the first component whose output has changed."""
 
     def step(self, key: str, what: str, compute: Compute, *, deep: bool = False) -> list[Array]:
         if expected := self.stored(key):
@@ -182,7 +182,7 @@ def _run(compute: Compute) -> list[Array]:
 
 @contextmanager
 def _on_cpu(network: Network) -> Iterator[None]:
-    """CPUs agree in fp32. A GPU may round to fewer bits, and so may oneDNN if it is told to."""
+    """Run on the CPU without oneDNN, where machines agree. GPUs and oneDNN may use fewer bits."""
     was_enabled = torch.backends.mkldnn.enabled
     torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     try:
@@ -207,7 +207,7 @@ def _close(tolerance: float, found: Array, expected: Array) -> bool:
 
 
 def _noise(*shape: int) -> Array:
-    """It needn't be stored: NumPy guarantees that `RandomState` keeps its stream."""
+    """Fixed normal noise. It needn't be stored, since NumPy keeps `RandomState`'s stream stable."""
     return np.random.RandomState(0).standard_normal(shape).astype(np.float32)
 
 

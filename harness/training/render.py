@@ -1,4 +1,4 @@
-"""From draws to pixels."""
+"""Turning samples into pixels."""
 
 import random
 from collections.abc import Sequence

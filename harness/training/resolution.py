@@ -20,7 +20,7 @@ class EpochResolution(NamedTuple):
 
 
 def size_step(recipe: Recipe, bodies: Sequence[BackboneNetwork]) -> int:
-    """By how much the image size can change, or 0 if it can't."""
+    """The step, in pixels, by which the image size can change; or 0 if the size is fixed."""
     steps = [body.size_step or 0 for body in bodies]
     return math.lcm(*steps) if steps and recipe.head.any_size else 0
 
@@ -28,7 +28,7 @@ def size_step(recipe: Recipe, bodies: Sequence[BackboneNetwork]) -> int:
 def epoch_resolution(
     recipe: Recipe, bodies: Sequence[BackboneNetwork], epoch: int
 ) -> EpochResolution:
-    """The last epoch sees images as prediction will."""
+    """An epoch's resolution. The last epoch has the full size and all patches, like prediction."""
     if epoch + 1 >= recipe.epochs:
         return EpochResolution(recipe.image_size, 0)
     size = recipe.image_size

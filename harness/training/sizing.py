@@ -1,4 +1,4 @@
-"""Cutting a recipe to the time that it may take on this machine."""
+"""Fitting a recipe's image size, depth and epochs to a time budget on this machine."""
 
 import math
 import time
@@ -10,11 +10,11 @@ from harness.training.costs import TrainingCost
 from harness.training.trainer import Trainer
 
 SCALES = {2: 0.4, 1.5: 1, 1.25: 1}
-"""The larger sizes that a fine-tuning takes, if all its epochs fit in this share of its time."""
+"""Factors for the image size. Each is used if all epochs then fit in its share of the time."""
 GROWTH = 2.3
 """Cost grows with this power of the size: 2 for the pixels, and the rest for attention."""
 FEWEST_EPOCHS = 3
-"""If fewer fit, half as many blocks train."""
+"""If fewer epochs than this fit in the time, half as many blocks are unfrozen."""
 SPARE = 0.05
 """The share of the time that is left for checkpoints and a machine's changing speed."""
 
@@ -26,7 +26,7 @@ def scaled(cost: float, size: int, measured_at: int) -> float:
 def affordable(
     trainer: Trainer, recipe: Recipe, seconds: float, adjustable: Collection[str]
 ) -> Recipe:
-    """The recipe that fills these seconds, or as much of them as its epochs can use."""
+    """The recipe with its `adjustable` settings changed so that it fits in these seconds."""
     deadline = time.monotonic() + (1 - SPARE) * seconds
     cost = TrainingCost(trainer, recipe)
     if "image_size" in adjustable and cost.size_step:
@@ -62,7 +62,10 @@ def affordable(
 
 
 def _predicting(trainer: Trainer, recipe: Recipe, cost: TrainingCost) -> float:
-    """A last fit validates nothing, and its test predictions have their time already."""
+    """Seconds for the recipe's validation and test predictions.
+
+    A refit needs none: it validates nothing, and time for its test predictions is already reserved.
+    """
     if recipe.with_validation:
         return 0
     validation, test = len(trainer.corpus.validation), len(trainer.corpus.test)

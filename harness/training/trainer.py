@@ -23,7 +23,10 @@ from harness.training.network import Network
 
 @cache
 def training_code() -> dict[str, str]:
-    """torch's build is left out: a login node may have the one for CPUs."""
+    """The code versions that weights depend on.
+
+    torch's build tag is left out, since a cluster's login node may have the CPU build.
+    """
     return {"fundus-harness": source_key(__name__), "torch": version("torch").partition("+")[0]}
 
 
@@ -43,19 +46,19 @@ class Trainer:
         return BatchSource(recipe, self.corpus, self.workspace)
 
     def key(self, recipe: Recipe, seed: int) -> str:
-        judge = self.scorer.metrics, self.scorer.primary
-        return key_of(recipe.key(), seed, self.corpus.key, judge, training_code())
+        scoring = self.scorer.metrics, self.scorer.primary
+        return key_of(recipe.key(), seed, self.corpus.key, scoring, training_code())
 
     def checkpoint(self, recipe: Recipe, seed: int) -> Checkpoint:
         return self.fits.checkpoint(self.key(recipe, seed))
 
     def stored(self, recipe: Recipe, seed: int) -> Fit | None:
-        """The recipe's fit, if that has its weights."""
+        """The recipe's stored fit, or None if it isn't trained or its weights are gone."""
         fit = self.fits.find(self.key(recipe, seed))
         return fit if fit and self.fits.has_weights(fit) else None
 
     def with_weights(self, fit: Fit) -> Fit:
-        """Itself, or its recipe trained again if its weights were discarded or damaged."""
+        """The same fit, or a retrained one if its weights were discarded or damaged."""
         return fit if self.fits.has_weights(fit) else self.fit(fit.recipe, fit.seed)
 
     def fit(
@@ -70,7 +73,7 @@ class Trainer:
         return self.finish(training, whole=True)
 
     def start(self, recipe: Recipe, seed: int) -> Training:
-        """A training that stands at its checkpoint, or else at its beginning."""
+        """Set up a training, resumed from its checkpoint if there is one."""
         source = self.source(recipe)
         training = Training(source, self.scorer, seed, self.checkpoint(recipe, seed))
         if training.resume():
@@ -82,7 +85,7 @@ class Trainer:
         return training
 
     def finish(self, training: Training, whole: bool) -> Fit:
-        """Store the epoch to keep. A training cut short never passes for the whole recipe."""
+        """Store the kept epoch. Unless `whole`, it gets its own id, so it isn't reused as done."""
         recipe, progress = training.recipe, training.progress
         key = self.key(recipe, training.seed)
         fit = Fit(
@@ -107,10 +110,10 @@ class Trainer:
     def predict(self, fit: Fit, part: str) -> Array:
         """Probabilities for a part, averaged over the recipe's test-time views."""
         if part == "validation" and fit.recipe.with_validation:
-            pilot = fit.recipe.start_from
-            assert pilot
-            record = self.fits.find(self.key(pilot, fit.seed))
-            return self.predict(record or self.fit(pilot, fit.seed), part)
+            earlier = fit.recipe.start_from
+            assert earlier
+            record = self.fits.find(self.key(earlier, fit.seed))
+            return self.predict(record or self.fit(earlier, fit.seed), part)
         source = self.source(fit.recipe)
         plain = source.schedule(fit.seed).part(part)
         seen = [plain, plain.flipped()] if fit.recipe.flip_at_test else [plain]

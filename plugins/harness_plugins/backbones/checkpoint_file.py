@@ -15,7 +15,7 @@ from torch import Tensor
 from harness.plugin import UserError, first_few
 
 WRAPPERS = ("teacher", "state_dict", "model_state_dict", "model")
-"""The names under which a state dict may lie beside others, the preferred one first."""
+"""The keys under which a checkpoint may nest its state dict, the preferred one first."""
 WRAPPED_MODULE = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 """What DistributedDataParallel and torch.compile put in keys."""
 
@@ -32,7 +32,7 @@ OBJECTS = (
     ),
 )
 MAPPINGS = ("collections.defaultdict", "easydict.EasyDict", "yacs.config.CfgNode")
-"""What training scripts save beside the weights. Stand-ins are built in place of both kinds."""
+"""`OBJECTS` and `MAPPINGS` are classes that scripts save beside weights. They load as stubs."""
 
 
 class Ignored:
@@ -58,7 +58,7 @@ class Checkpoint(NamedTuple):
     path: Path
     tensors: dict[str, Tensor]
     wrapper: str | None
-    """The name under which it lay, if any."""
+    """The key under which the state dict was nested, if any."""
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -85,7 +85,10 @@ def _items(table: object) -> list[tuple[str, Any]]:
 
 
 def _holds_weights(table: object) -> bool:
-    """An optimiser's state is keyed by number, and a metric's has no dotted names."""
+    """Whether a state dict is in here, at any depth. It is known by its dotted tensor names.
+
+    An optimiser's state is keyed by number, and a metric's has no dots.
+    """
     return any(
         "." in key if isinstance(value, Tensor) else _holds_weights(value)
         for key, value in _items(table)

@@ -34,7 +34,7 @@ def create_with_filter(name: str, options: Mapping[str, Any]) -> tuple[Any, Filt
 
 
 def load_checkpoint(model: Any, convert: Filter | None, checkpoint: Checkpoint) -> str:
-    """Returns the prefix of the keys that it took.
+    """Load the checkpoint into the model, and return the prefix of the keys that were used.
 
     Apart from a classifier and the parts that only pretraining uses, every key must match.
     """
@@ -46,20 +46,20 @@ def load_checkpoint(model: Any, convert: Filter | None, checkpoint: Checkpoint) 
     match_final_norm(model, state)
     misfit = f"{checkpoint.path} doesn't fit {model.pretrained_cfg['architecture']}."
     advice = "Name the checkpoint's architecture with --set backbone=MODEL."
-    if convert and _faults(model, state):
+    if convert and _mismatches(model, state):
         try:
             with redirect_stdout(sys.stderr):  # some filters print
                 state = convert(state, model)
         except Exception as error:  # they take the right architecture for granted
             raise UserError(f"{misfit} {one_line(error)}. {advice}") from None
-    if faults := _faults(model, state):
+    if faults := _mismatches(model, state):
         raise UserError(f"{misfit} {' '.join(faults)} {advice}")
     model.load_state_dict({key: state.get(key, own) for key, own in model.state_dict().items()})
     return prefix
 
 
 def _prefix(state: State, wanted: State) -> str:
-    """Where the backbone lies within a larger network. Of equals, a teacher, else the first."""
+    """The key prefix of the backbone within a larger network. A tie goes to a teacher network."""
     fitting: Counter[str] = Counter()
     for key, value in state.items():
         for start in (0, *(dot.end() for dot in re.finditer(r"\.", key))):
@@ -73,7 +73,7 @@ def _prefix(state: State, wanted: State) -> str:
     return next((one for one in usual if any(key.startswith(one) for key in state)), "")
 
 
-def _faults(model: Any, state: State) -> list[str]:
+def _mismatches(model: Any, state: State) -> list[str]:
     wanted, classifiers = model.state_dict(), model.pretrained_cfg.get("classifier") or ()
     classifiers = [classifiers] if isinstance(classifiers, str) else classifiers
     unused = (*PRETRAINING_PARTS, *(name.partition(".")[0] + "." for name in classifiers))

@@ -17,7 +17,7 @@ from harness.plugin import BackboneNetwork, Features, fused_attention
 from harness_plugins.backbones.tokens import as_map, as_tokens, choose_patches, put_back, take
 
 MOST_BLOCKS = 14
-"""As many as a 12-layer transformer has, so that one layer decay suits every model."""
+"""Layers are merged into as many blocks as a 12-layer ViT has, so one layer decay suits all."""
 
 
 def as_network(model: Any, tokens: float) -> BackboneNetwork:
@@ -29,7 +29,10 @@ def as_network(model: Any, tokens: float) -> BackboneNetwork:
 
 
 def match_final_norm(model: Any, keys: Collection[str]) -> None:
-    """Fine-tuning as MAE does pools a ViT's patches first, and has `fc_norm` in place of `norm`."""
+    """Move a ViT's final norm after its pooling, if the keys have `fc_norm` in place of `norm`.
+
+    Checkpoints that were fine-tuned with MAE's code have that layout.
+    """
     moved = "fc_norm.weight" in keys and "norm.weight" not in keys
     if moved and isinstance(getattr(model, "fc_norm", None), nn.Identity):
         model.norm, model.fc_norm, model.global_pool = model.fc_norm, model.norm, "avg"
@@ -66,7 +69,7 @@ class TimmNetwork(BackboneNetwork):
                 module.fused_attn = fused_attention()
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        """A saved model is rebuilt without the checkpoint that decided where its norm is."""
+        """Match the final norm first: a saved model is rebuilt without its original checkpoint."""
         match_final_norm(self.model, {key.removeprefix(f"{prefix}model.") for key in state})
         super()._load_from_state_dict(state, prefix, *rest)
 
@@ -114,7 +117,7 @@ class InnerMap(TimmNetwork):
 
 
 class PlainVit(TimmNetwork):
-    """It takes any multiple of its patch as a size, and can skip patches."""
+    """A standard ViT. It accepts any multiple of its patch size, and can skip patches."""
 
     def __init__(self, model: Any, tokens: float) -> None:
         super().__init__(model)
@@ -130,7 +133,8 @@ class PlainVit(TimmNetwork):
         z = torch.cat([z[:, : -side * side], take(z[:, -side * side :], places)], dim=1)
         for block in (model.norm_pre, *model.blocks[:-1]):
             z = block(z)
-        if not self.training and torch.is_grad_enabled():  # the class token has yet to read them
+        if not self.training and torch.is_grad_enabled():
+            # Grad-CAM needs the patches before the last block, where the class token reads them.
             grid = self.probe(put_back(z[:, -count:], places, side))
             z = torch.cat([z[:, :-count], take(as_tokens(grid), places)], dim=1)
         z = model.norm(model.blocks[-1](z))

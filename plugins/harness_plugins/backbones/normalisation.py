@@ -28,7 +28,7 @@ ASK = f"Say how with --set backbone.normalise=NAME: {CHOICES}."
 
 
 class Normalisation(NamedTuple):
-    """A mean and a standard deviation, and how they are known."""
+    """A mean and a standard deviation, with the reason for choosing them."""
 
     values: Values
     source: str
@@ -43,11 +43,14 @@ def values_of(setting: Setting) -> Values:
 
 
 def infer(checkpoint: Checkpoint, model: str) -> Normalisation:
-    """From the checkpoint's form and timm's tags. Raises UserError if they leave a choice."""
+    """Infer the normalisation from the checkpoint's keys and timm's configurations.
+
+    Raises UserError if they are ambiguous or disagree.
+    """
     architecture, _, tag = model.partition(".")
     configs = [get_pretrained_cfg(model)] if tag else get_arch_pretrained_cfgs(model).values()
     of_tags = {(tuple(config.mean), tuple(config.std)) for config in configs if config}
-    if form := _by_form(checkpoint, architecture):
+    if form := _from_layout(checkpoint, architecture):
         if tag and of_tags != {form.values}:
             raise UserError(
                 f"{checkpoint.path} seems to need {form}, but {model} is normalised in another "
@@ -63,8 +66,8 @@ def infer(checkpoint: Checkpoint, model: str) -> Normalisation:
     return Normalisation(of_tags.pop(), f"{source}, since the file doesn't say")
 
 
-def _by_form(checkpoint: Checkpoint, architecture: str) -> Normalisation | None:
-    """The forms that a project's own training code writes."""
+def _from_layout(checkpoint: Checkpoint, architecture: str) -> Normalisation | None:
+    """The normalisation of DINO, MAE or RETFound, if the checkpoint has that project's layout."""
     tensors, imagenet = checkpoint.tensors, NAMED["imagenet"]
     parts = {part for key in tensors for part in key.split(".")}
     if "cls_token" not in parts:

@@ -131,7 +131,7 @@ class Timm(Backbone):
         if not (path := self._file()).is_file():
             raise UserError(f"The weights file {path} doesn't exist.")
         changed_at = path.stat().st_ctime_ns
-        # Settled here, so that a normalisation which can't be known stops the command at its start.
+        # Inferred now, so that an ambiguous normalisation stops the command before it trains.
         values = self.weights and _normalisation(self.model, self._stated(), path, changed_at)
         return f"{timm.__version__} {_hash(path, changed_at)} {values}"
 
@@ -194,7 +194,10 @@ class Timm(Backbone):
 
 @cache
 def _normalisation(model: str, stated: Values | None, path: Path, changed_at: int) -> Values | None:
-    """None for a member of a saved model, whose file has one for each of its backbones."""
+    """The stated or inferred normalisation. `changed_at` only invalidates the cache.
+
+    It is None for a member of a saved model, whose file stores one for each backbone.
+    """
     if stated:
         return stated
     tensors = (checkpoint := Checkpoint.read(path)).tensors

@@ -11,9 +11,10 @@ DARK = 0.06
 
 
 def choose_patches(images: Tensor, patch: int, count: int, at_random: bool) -> Tensor:
-    """The places [batch, count] to keep. Border is the first to go, then the outermost patches.
+    """The indices [batch, count] of the patches to keep.
 
-    Every image keeps the same number, so none depends on its batch-mates.
+    The dark border is dropped first, and then the outermost patches, or random ones.
+    Every image keeps the same number, so none depends on the others in its batch.
     """
     lit = functional.avg_pool2d((images.amax(dim=1, keepdim=True) > DARK).float(), patch)
     side, inside = images.shape[2] // patch, lit.flatten(1) > 0.25

@@ -5,9 +5,9 @@ from scipy.special import expit, log_expit, log_softmax, logit, softmax
 
 from harness.plugin import Array, Ensembler, State, Validation
 
-SUREST = 1e-6
+EPSILON = 1e-6
 SLOPE = 1e-3
-"""What is surer than `SUREST` counts this much: enough to keep its order, not to outvote others."""
+"""Within `EPSILON` of 0 or 1, logits get this slope: they keep their order, but don't dominate."""
 
 
 def as_logits(predictions: Array, exclusive: bool) -> Array:
@@ -15,11 +15,11 @@ def as_logits(predictions: Array, exclusive: bool) -> Array:
         bounded = predictions.astype(np.float64).clip(margin, 1 - margin)
         return np.asarray(np.log(bounded) if exclusive else logit(bounded))
 
-    return (1 - SLOPE) * logits(SUREST) + SLOPE * logits(1e-15)
+    return (1 - SLOPE) * logits(EPSILON) + SLOPE * logits(1e-15)
 
 
 def log_loss(validation: Validation, logits: Array) -> float:
-    """Summed over the known targets."""
+    """The cross-entropy, summed over the known targets."""
     targets = validation.targets
     if validation.task.exclusive:
         return -float(np.nansum(targets * log_softmax(logits, axis=1)))
@@ -27,7 +27,10 @@ def log_loss(validation: Validation, logits: Array) -> float:
 
 
 class LogitSum(Ensembler):
-    """Its state has one weight for each member, shared by all labels: rare ones are too few."""
+    """The base of ensemblers that take a weighted sum of the members' logits.
+
+    All labels share a member's weight: a rare label has too few examples to fit its own.
+    """
 
     def combine(self, predictions: Array, state: State) -> Array:
         logits = np.tensordot(state["weights"], as_logits(predictions, state["exclusive"]), axes=1)

@@ -32,7 +32,10 @@ def positional_encoding(grid: int, width: int) -> Tensor:
 
 
 class CTranNetwork(HeadNetwork):
-    """Algorithms 1 and 3. Variants differ in which backbones are encoded, and which appended."""
+    """C-Tran's network: algorithms 1 and 3.
+
+    Variants differ in which backbones' tokens are `encoded`, and which `appended` after each layer.
+    """
 
     table: Tensor
 

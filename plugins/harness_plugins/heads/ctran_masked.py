@@ -49,6 +49,6 @@ class MaskedNetwork(HeadNetwork):
         return [Branch(self.read_out(z[:, : len(self.labels)]), scored=scored)]
 
     def _reveal(self, targets: Tensor) -> Tensor:
-        """For each image, a random number of its known labels."""
+        """A mask [batch, labels] that picks a random number of each image's known labels."""
         count = torch.randint(self.most_revealed + 1, (len(targets), 1), device=targets.device)
         return (torch.rand_like(targets).argsort(dim=1) < count) & ~targets.isnan()

@@ -30,7 +30,10 @@ class IEViTDynamic(IEViT):
 
 
 def new_sides(relative_weights: Tensor, side: int, k: float, max_tokens: int) -> Tensor:
-    """NPD = side * (w_avg / w_i) ** k, at the nearest factor of `side`, weightiest first."""
+    """Each patch's new side: NPD = side * (w_avg / w_i) ** k, at the nearest factor of `side`.
+
+    The patches with the largest weights split first, until `max_tokens` is reached.
+    """
     factors = torch.tensor([f for f in range(side, 0, -1) if side % f == 0])
     npd = (side * relative_weights.cpu().double() ** -k).clamp(max=side)
     sides = factors[(npd[:, None] - factors).abs().argmin(dim=1)]
@@ -91,6 +94,6 @@ class DynamicNetwork(IEViTNetwork):
         return tokens * weights[:, None] + self.positions[self._parents]
 
     def by_slot(self, tokens: Tensor) -> Tensor:
-        """Children share their parent's read-out weights."""
+        """Average the tokens of each slot's pieces, which share that slot's read-out weights."""
         belongs = torch.eye(len(self.slots), device=tokens.device)[self._parents]
         return (belongs / belongs.sum(dim=0)).T @ tokens

@@ -31,14 +31,14 @@ class TransformerHead(Head):
     dropout: float = Field(0.1, ge=0, lt=1)
 
     @model_validator(mode="after")
-    def _heads_share_the_width(self) -> Self:
+    def _check_width(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads {self.heads}")
         return self
 
 
 class EncoderLayer(nn.Module):
-    """Post-norm, with ReLU. Tokens are [batch, tokens, width], and attend within their image."""
+    """A post-norm transformer layer with ReLU, on tokens [batch, tokens, width]."""
 
     def __init__(self, head: TransformerHead) -> None:
         super().__init__()
@@ -73,7 +73,7 @@ class Encoder(nn.Module):
 
 
 class LabelReadOut(nn.Module):
-    """Equation 3: each label's logit comes from its own token, through its own weights."""
+    """The output layer: each label's logit is a linear function of its own token. Equation 3."""
 
     def __init__(self, width: int, shapes: HeadShapes) -> None:
         super().__init__()

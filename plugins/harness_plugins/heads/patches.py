@@ -31,7 +31,10 @@ def rings(extent: int, side: int) -> Tensor:
 
 
 class PatchEmbedding(nn.Module):
-    """One kernel for every size: a smaller patch is embedded as if enlarged to the full side."""
+    """A linear embedding of patches of several sizes, with one shared kernel.
+
+    A smaller patch is embedded as if it were enlarged to the full side.
+    """
 
     def __init__(self, side: int, width: int) -> None:
         super().__init__()
