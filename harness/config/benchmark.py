@@ -106,7 +106,8 @@ def load_benchmark(name: str | Path) -> Benchmark:
     if benchmark.recipes_from not in (others := registry().benchmarks().keys() - {str(name)}):
         raise unknown_name("benchmark to take recipes from", benchmark.recipes_from, others)
     origin = load_benchmark(benchmark.recipes_from)
-    borrowed = {key: recipe | {"published": {}} for key, recipe in origin.recipes.items()}
+    unpublished: Table = {"published": {}}
+    borrowed = {key: recipe | unpublished for key, recipe in origin.recipes.items()}
     recipes, defaults = borrowed | table.get("recipes", {}), origin.defaults | benchmark.defaults
     return benchmark.model_copy(update={"recipes": recipes, "defaults": defaults})
 
