@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from harness.config.options import SPLIT_NAME
 from harness.errors import UserError, unknown_name
 from harness.interfaces.component import Fidelity
-from harness.registry import invalid, registry
+from harness.registry import registry, validate
 
 Table = dict[str, Any]
+"""A TOML table, such as a recipe's settings."""
 Spec = str | Table
 DEFAULTS = tomllib.loads((Path(__file__).parent / "defaults.toml").read_text())
 
@@ -24,7 +25,7 @@ class Section(BaseModel):
 
 
 class SplitSection(Section):
-    """The parts to carve out where the dataset has none, as shares of the images being split."""
+    """The `[split]` table: the fractions of images to hold out, if the dataset has no such part."""
 
     name: str = Field("", pattern=f"^({SPLIT_NAME})?$")
     """Each name has a test part of its own."""
@@ -39,7 +40,10 @@ class SplitSection(Section):
 
 
 class SearchSection(Section):
-    """The candidates. An empty list stands for the installed components that suit the task."""
+    """The `[search]` table: a search's budget, strategy and candidate components.
+
+    An empty list stands for the installed components that suit the task.
+    """
 
     budget: str = DEFAULTS["search"]["budget"]
     strategy: Spec = DEFAULTS["search"]["strategy"]
@@ -48,7 +52,7 @@ class SearchSection(Section):
     samplers: list[Spec] = []
     ensemblers: list[Spec] = []
     last_fit: bool = True
-    """Whether the winner's members train on with the validation part."""
+    """Whether to refit: train the winner's members further, with the validation part added."""
     recipe: Table = {}
     """Settings that every trial starts from."""
 
@@ -60,7 +64,7 @@ class Benchmark(Section):
     """It is part of file names in the work directory, so it can't be a path."""
     title: str = ""
     version: int = 1
-    """Raised when the training data or the metrics change, so that old rows rank apart."""
+    """Increase it when the training data or the metrics change, to rank old results separately."""
     data: Path | None = None
     dataset: Spec
     skip_missing_images: bool = False
@@ -72,14 +76,14 @@ class Benchmark(Section):
     fidelity: Fidelity | None = None
     """The default fidelity, if it should not follow the hardware."""
     recipes_from: str | None = None
-    """A registered benchmark whose recipes and their defaults this one has too."""
+    """A registered benchmark from which this one inherits recipes and their defaults."""
     defaults: Table = {}
     recipes: dict[str, Table] = DEFAULTS["recipes"]
     search: SearchSection = SearchSection()
 
 
 def load_benchmark(name: str | Path) -> Benchmark:
-    """From a registered name or a TOML file."""
+    """Load a benchmark by its registered name, or from a TOML file."""
     path = Path(name)
     if path.suffix.lower() != ".toml":
         known = registry().benchmarks()
@@ -96,22 +100,18 @@ def load_benchmark(name: str | Path) -> Benchmark:
         raise unknown_name(f"key in {path}", key, Benchmark.model_fields)
     if isinstance(table.get("data"), str):
         table["data"] = path.parent / Path(table["data"]).expanduser()
-    try:
-        benchmark = Benchmark.model_validate({"name": path.stem, **table})
-    except ValidationError as error:
-        raise invalid(str(path), error) from None
+    benchmark = validate(Benchmark, {"name": path.stem, **table}, str(path))
     if not benchmark.recipes_from:
         return benchmark
     if benchmark.recipes_from not in (others := registry().benchmarks().keys() - {str(name)}):
         raise unknown_name("benchmark to take recipes from", benchmark.recipes_from, others)
     origin = load_benchmark(benchmark.recipes_from)
-    borrowed: dict[str, Table] = {
-        key: dict(recipe, published={}) for key, recipe in origin.recipes.items()
-    }
+    unpublished: Table = {"published": {}}
+    borrowed = {key: recipe | unpublished for key, recipe in origin.recipes.items()}
     recipes, defaults = borrowed | table.get("recipes", {}), origin.defaults | benchmark.defaults
     return benchmark.model_copy(update={"recipes": recipes, "defaults": defaults})
 
 
 def as_table(spec: object) -> Table:
-    """A component's spec in its long form."""
+    """A component's spec as a table. A bare name becomes `{"name": name}`."""
     return dict(spec) if isinstance(spec, Mapping) else {"name": spec}

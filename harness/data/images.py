@@ -52,16 +52,14 @@ def read_image(path: Path, at_least: int | None = None) -> Image:
 
 
 def _decode(data: bytes, at_least: int | None) -> Image:
-    """The first page of a file."""
+    """Decode the first page of a file that isn't DICOM."""
     if is_tiff(data):
         tags = tiff_tags(data)
         _check_size(tags[Tag.ImageWidth], tags[Tag.ImageLength])
         if max(tags.get(Tag.BitsPerSample, (1,))) > 8:
             return _to_rgb(_decode_deep_tiff(data, tags), at_least)
     with Pillow.open(BytesIO(data), formats=FORMATS) as file:
-        _check_size(*file.size)
-        if file.format == "PNG" and (frames := getattr(file, "n_frames", 1)) > 1:
-            raise ValueError(f"it holds {frames} frames, not one photograph")
+        _check_size(*file.size, getattr(file, "n_frames", 1) if file.format == "PNG" else 1)
         picture: Pillow.Image = file
         if whites := _deep_whites(file, data):
             picture = _deep_picture(_deep_samples(data), whites)
@@ -78,9 +76,11 @@ def _alike(one: Image, other: Image) -> bool:
     return bool(cv2.absdiff(first, second).mean() < 1)
 
 
-def _check_size(width: int, height: int) -> None:
+def _check_size(width: int, height: int, frames: int = 1) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(TOO_LARGE)
+    if frames > 1:
+        raise ValueError(f"it holds {frames} frames, not one photograph")
 
 
 def _to_rgb(picture: Pillow.Image, at_least: int | None) -> Image:
@@ -95,13 +95,12 @@ def _to_rgb(picture: Pillow.Image, at_least: int | None) -> Image:
 
 
 def _deep_whites(file: ImageFile, data: bytes) -> Sequence[int]:
-    """What white may be, if samples exceed 8 bits. Pillow would clip them, or drop the low byte."""
+    """The possible white levels if samples exceed 8 bits, which Pillow would clip or truncate."""
     layout = file.tile[0].args if file.tile else None
     if file.format == "PNG" and ";16" in str(layout):
         # Pillow skips the sBIT chunk. The standard has such samples scaled up; not all writers do.
-        if not (bits := _significant_bits(data)):
-            return UNSTATED
-        return sorted({2**bits - 1, FULL})
+        bits = _significant_bits(data)
+        return sorted({2**bits - 1, FULL}) if bits else UNSTATED
     if file.format == "PPM":  # The raw mode, with the largest value unless that is 255 or 65535.
         largest = layout[-1] if isinstance(layout, tuple) else FULL if file.mode == "I" else 255
         return UNSTATED if largest == FULL else [largest] if largest > 255 else []
@@ -127,7 +126,7 @@ def _deep_samples(data: bytes) -> Array:
 
 
 def _deep_picture(samples: Array, whites: Sequence[int]) -> Pillow.Image:
-    """`samples` are grey, BGR or BGRA."""
+    """An 8-bit picture from 16-bit samples that are grey, BGR or BGRA."""
     if samples.ndim == 2:
         return Pillow.fromarray(to_8_bits(samples, whites))
     alpha = samples[..., 3] if samples.shape[2] == 4 else None
@@ -135,9 +134,12 @@ def _deep_picture(samples: Array, whites: Sequence[int]) -> Pillow.Image:
 
 
 def _decode_deep_tiff(data: bytes, tags: ImageFileDirectory_v2) -> Pillow.Image:
-    """OpenCV turns it upright, and moves samples of 10 to 14 bits into the high bits of 16."""
+    """Decode a TIFF of more than 8 bits.
+
+    OpenCV turns it upright, and moves samples of 10 to 14 bits into the high bits of 16.
+    """
     colours, channels = tags.get(Tag.PhotometricInterpretation), tags.get(Tag.SamplesPerPixel, 1)
-    # It would scramble separate planes without an error.
+    # OpenCV would scramble separate planes without an error.
     if channels > 1 and (colours != 2 or tags.get(Tag.PlanarConfiguration) == 2):
         raise ValueError("above 8 bits, a TIFF must be grey or interleaved RGB; save it as a PNG")
     bits, largest = max(tags[Tag.BitsPerSample]), int(np.max(tags.get(Tag.MaxSampleValue, 0)))
@@ -165,9 +167,7 @@ def _decode_dicom(path: Path) -> Pillow.Image:
     dataset = pydicom.dcmread(path)
     if "PixelData" not in dataset:
         raise ValueError("it has no pixel data")
-    _check_size(dataset.Columns, dataset.Rows)
-    if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
-        raise ValueError(f"it holds {frames} frames, not one photograph")
+    _check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
     samples, bits = dataset.pixel_array, dataset.BitsStored  # pydicom turns YBR into RGB.
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         samples, bits = apply_color_lut(samples, dataset), 16
@@ -195,7 +195,7 @@ def field_of_view(image: Image) -> tuple[slice, slice]:
     noise = np.median(contrast[np.ix_(ends, ends)])
     threshold = max(2.0, 2.5 * noise, np.percentile(contrast, 90) / 10)  # Above the rim's glow.
 
-    # Opening wipes out strokes and specks, and parts a label from the rim that it touches.
+    # Morphological opening removes text and specks, and separates a label that touches the rim.
     brush = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side // 24 | 1,) * 2)
     mask = cv2.morphologyEx((contrast > threshold).astype(np.uint8), cv2.MORPH_OPEN, brush)
     regions = cv2.connectedComponentsWithStats(mask)[2][1:]  # left, top, width, height, area

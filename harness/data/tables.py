@@ -110,7 +110,7 @@ def comparable(cell: str) -> str:
 
 
 def spellings(cells: Iterable[str]) -> dict[str, str]:
-    """One spelling for each key, whatever the order of the rows."""
+    """Each `comparable` value's shortest spelling, whatever the order of the cells."""
     longest_first = sorted(set(cells), key=lambda cell: (len(cell), cell), reverse=True)
     return {comparable(cell): without_decimals(cell) for cell in longest_first}
 
@@ -162,7 +162,7 @@ def _sheet_rows(path: Path, columns: Sequence[str], name: str | None) -> Rows:
         return sheets[name]
     # A sheet with one column holds notes.
     fits = {
-        title: (_found(rows[_header_line(rows, columns)], columns), _has_columns(rows))
+        title: (_found(rows[_header_line(rows, columns)], columns), bool(_wide_lines(rows)))
         for title, rows in sheets.items()
         if rows
     }
@@ -175,8 +175,9 @@ def _sheet_rows(path: Path, columns: Sequence[str], name: str | None) -> Rows:
     return sheets[best[0]] if best else {}
 
 
-def _has_columns(rows: Rows) -> bool:
-    return any(sum(map(bool, row)) > 1 for row in rows.values())
+def _wide_lines(rows: Rows) -> list[int]:
+    """The lines that have more than one filled cell."""
+    return [line for line, row in rows.items() if sum(map(bool, row)) > 1]
 
 
 def _sheets(path: Path) -> dict[str, Rows]:
@@ -217,11 +218,12 @@ def _clean(cell: str) -> str:
 
 
 def _found(row: Sequence[str], columns: Sequence[str]) -> int:
+    """How many of `columns` the row names."""
     return len(set(map(folded_name, row)) & set(map(folded_name, columns)))
 
 
 def _header_line(rows: Rows, columns: Sequence[str]) -> int:
-    """The first row that best names the wanted columns, or else the columns that are in use."""
+    """The header's line: the row that names most of `columns`, or else looks most like a header."""
     top = dict(islice(rows.items(), TOP_ROWS))
     filled = Counter(i for row in top.values() for i, cell in enumerate(row) if cell)
 
@@ -230,16 +232,13 @@ def _header_line(rows: Rows, columns: Sequence[str]) -> int:
         words = sum(any(map(str.isalpha, cell)) for cell in cells)
         return _found(top[line], columns), words, len(cells)
 
-    # A title is one cell, so it is the header only of a table with one column.
-    wide = [line for line, row in top.items() if sum(map(bool, row)) > 1] or list(top)
     named = [line for line in top if _found(top[line], columns)]
-    if named:
-        return max(named, key=fit)
-    return max(wide, key=fit)
+    # A title is one cell, so it is the header only of a table with one column.
+    return max(named or _wide_lines(top) or top, key=fit)
 
 
 def _spell_as_asked(names: dict[int, str], columns: Sequence[str], path: Path) -> None:
-    """`names` are the header's, by position."""
+    """Respell the header's `names` (by position) as in `columns`. Refuse repeats and absences."""
     places: dict[str, int] = {}
     for i, name in names.items():
         if (first := places.setdefault(folded_name(name), i)) != i:

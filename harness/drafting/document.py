@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit import comment
 
 from harness.drafting.draft import Draft
 
@@ -27,54 +28,49 @@ MEANINGS = {
     "source": "The column that says where an image is from.",
     "split": "The column that decides which images are for training, validation and test.",
 }
-# Each example, and the settings that make it needless.
+# Settings that the file suggests in comments, each unless the draft has one of those listed.
 COMMON_EXAMPLES: dict[str, list[str]] = {
     'recode = { "not referable" = "<2", referable = ">=2" }': ["labels"],
     'unknown = ["ungradable"]': ["unknown"],
     "patient_pattern = '^(\\d+)_'": ["patient", "patient_pattern", "eyes"],
 }
-EXAMPLES: dict[str, dict[str, list[str]]] = {
-    "folders": COMMON_EXAMPLES | {'drop = ["unsorted"]': []},
-    "table": COMMON_EXAMPLES
-    | {
-        'patient = "patient id"': ["patient", "patient_pattern"],
-        'keep = { quality = ["good", "usable"], age = ">=18" }': [],
-        'split = { column = "site", test = ["Leeds"] }': ["split"],
-        'split = { column = "date", test_from = 2024-01-01 }': ["split"],
-    },
+FOLDER_EXAMPLES: dict[str, list[str]] = COMMON_EXAMPLES | {'drop = ["unsorted"]': []}
+TABLE_EXAMPLES = COMMON_EXAMPLES | {
+    'patient = "patient id"': ["patient", "patient_pattern"],
+    'keep = { quality = ["good", "usable"], age = ">=18" }': [],
+    'split = { column = "site", test = ["Leeds"] }': ["split"],
+    'split = { column = "date", test_from = 2024-01-01 }': ["split"],
 }
 
 
 def document(draft: Draft, notes: Iterable[str], folder: Path, home: Path) -> str:
-    """The text of a file in the folder `home`. Both paths are resolved."""
+    """The benchmark file to save in `home`, for the data in `folder`. Both paths are resolved."""
     file = tomlkit.document()
-    file.add(
-        tomlkit.comment("Drafted by `harness init`. Metrics, recipes and search are defaults.")
-    )
+    file.add(comment("Drafted by `harness init`. Metrics, recipes and search are defaults."))
     for note in notes:
         printable = "".join(char if char.isprintable() else " " for char in note)
         for line in textwrap.wrap(f"Check: {printable}", 98, subsequent_indent="  "):
-            file.add(tomlkit.comment(line))
+            file.add(comment(line))
     file.add(tomlkit.nl())
-    file.add(tomlkit.comment("The data folder. A relative path starts at this file."))
+    file.add(comment("The data folder. A relative path starts at this file."))
     near = folder.is_relative_to(home)
     file.add("data", (folder.relative_to(home) if near else folder).as_posix())
     dataset = tomlkit.table()
     for name, value in draft.dataset.items():
         if name in MEANINGS:
-            dataset.add(tomlkit.comment(MEANINGS[name]))
+            dataset.add(comment(MEANINGS[name]))
         dataset.add(name, _item(value))
     dataset.add(tomlkit.nl())
-    dataset.add(tomlkit.comment("More that you can set:"))
-    for example, needless in EXAMPLES[draft.dataset["name"]].items():
+    dataset.add(comment("More that you can set:"))
+    for example, needless in (TABLE_EXAMPLES if draft.label_columns else FOLDER_EXAMPLES).items():
         if draft.dataset.keys().isdisjoint(needless):
-            dataset.add(tomlkit.comment(example))
+            dataset.add(comment(example))
     file.add("dataset", dataset)
     return tomlkit.dumps(file)
 
 
 def _item(value: Any) -> Any:
-    """Tables are inline, so that a line added at the end of the file belongs to the dataset."""
+    """A TOML value. Tables are inline, so that a line added at the file's end is the dataset's."""
     if isinstance(value, dict):
         table = tomlkit.inline_table()
         table.update(value)

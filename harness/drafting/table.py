@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.config.benchmark import DEFAULTS
 from harness.data.folders import ImageIndex
 from harness.data.tables import SUFFIXES, folded_name, read_table
 from harness.data.words import PARTS, part_named, says, words_in
@@ -21,12 +22,12 @@ from harness.interfaces.dataset import Part
 
 
 class NoTableError(UserError):
-    """No table names the images. The message says what is wrong with each, if there is any."""
+    """The error for when no table names the images. Its message has a line for each one tried."""
 
 
 def draft_table(folder: Path, files: Sequence[Path], options: DraftOptions) -> Draft:
     index = ImageIndex(folder / options.images) if options.images else ImageIndex(folder, files)
-    draft = Draft({"name": "table"})
+    draft = Draft({"name": DEFAULTS["init"]["labels_in_table"]})
     tables, ids = _tables(draft, folder, files, index, options)
     _describe_files(draft, folder, list(tables), index, options)
     first, *others = tables.values()
@@ -43,7 +44,7 @@ def draft_table(folder: Path, files: Sequence[Path], options: DraftOptions) -> D
     taken = [grouping.get("patient"), split and split["column"]]
     describe_labels(draft, table, [column for column in free if column not in taken], options)
     draft.dataset |= grouping
-    labels = draft.dataset.get("labels") or [draft.dataset["label"]]
+    labels = draft.label_columns
     if len(sites) == 1 and sites[0] not in labels:
         draft.dataset["source"] = sites[0]
     if split:
@@ -56,7 +57,7 @@ def draft_table(folder: Path, files: Sequence[Path], options: DraftOptions) -> D
 def _tables(
     draft: Draft, folder: Path, files: Sequence[Path], index: ImageIndex, options: DraftOptions
 ) -> tuple[dict[Path, pd.DataFrame], dict[str, Any]]:
-    """The tables that name images, and how the first of them does."""
+    """The tables that name images, and the id parameters (see `find_ids`) of the first."""
     paths = [folder / t if (folder / t).exists() else Path(t).resolve() for t in options.table]
     paths = paths or [path for path in files if path.suffix.lower() in SUFFIXES]
     tables, ways, faults = {}, [], []
@@ -91,17 +92,17 @@ def _describe_files(
     """Add `table`, `sheet` and `images`."""
     spelled = {path: _relative(path, folder) for path in tables}
     parts = {_part_in(Path(spelled[path]))[0]: path for path in tables}
-    if len(tables) > 1 and (len(parts) < len(tables) or None in parts or "train" not in parts):
+    if len(tables) == 1:
+        draft.dataset["table"] = spelled[tables[0]]
+    elif len(parts) < len(tables) or None in parts or "train" not in parts:
         text = "Which table holds the labels? (Repeat the option for files named train, val, test.)"
         raise question(text, "--table", spelled.values())
-    if len(tables) > 1:
-        draft.dataset["table"] = {part: spelled[parts[part]] for part in PARTS if part in parts}
     else:
-        draft.dataset["table"] = spelled[tables[0]]
+        draft.dataset["table"] = {part: spelled[parts[part]] for part in PARTS if part in parts}
+        if "test" not in parts:
+            draft.notes.append("There is no test table, so the validation table is the test part.")
     if options.sheet:
         draft.dataset["sheet"] = options.sheet
-    if len(tables) > 1 and "test" not in parts:
-        draft.notes.append("There is no test table, so the validation table is the test part.")
     if options.images:
         draft.dataset["images"] = options.images
     elif homes := _image_folders(folder, parts, index.paths):
@@ -131,7 +132,7 @@ def _relative(path: Path, folder: Path) -> str:
 
 
 def _part_in(path: Path) -> tuple[Part | None, Path]:
-    """The part that the path names last, and the path up to that name."""
+    """The last part (such as train) that the path names, and the path up to that name."""
     for step in [path, *path.parents]:
         if part := part_named(step.name):
             return part, step
@@ -143,10 +144,10 @@ def _patient(
 ) -> dict[str, str]:
     if options.patient_pattern:
         return {"patient_pattern": options.patient_pattern}
+    if options.patient == "none":
+        return {}
     if options.patient:
-        return (
-            {} if options.patient == "none" else {"patient": column_named(table, options.patient)}
-        )
+        return {"patient": column_named(table, options.patient)}
     if "file" in ids:
         return {"patient": ids["id"]}
     allowed = f"{names.PATIENT} id no nr num number code key name uid".split()
@@ -178,10 +179,10 @@ def _split(
             raise question("Which column holds the split?", "--split", [*likely, "none"])
         return {"column": likely[0]} if likely else None
     column = column_named(table, options.split)
-    if options.test and "-" in options.test:
-        with suppress(ValueError):
-            return {"column": column, "test_from": date.fromisoformat(options.test)}
     if options.test:
+        with suppress(ValueError):
+            if "-" in options.test:  # without dashes, 20240131 would be read as a date too
+                return {"column": column, "test_from": date.fromisoformat(options.test)}
         return {"column": column, "test": listed(options.test)}
     if not _names_parts(table[column]):
         text = f"Which values of {column!r} are the test part, or from which date (2024-01-31) on?"
@@ -190,7 +191,7 @@ def _split(
 
 
 def _names_parts(cells: "pd.Series[str]") -> bool:
-    """One stray value does not hide a split; reading the draft names its line."""
+    """Whether a column holds parts, such as train and test. Reading reports any stray value."""
     values = distinct(cells)
     parts = set(map(part_named, values)) if len(values) <= 8 else set()
     return "train" in parts and len(parts - {None}) > 1

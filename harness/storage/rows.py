@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,10 @@ if sys.platform != "win32":  # each mapped shard holds a descriptor, and large s
 
 
 class RowStore:
-    """Rows are only ever added, a shard at a time, so an interrupted fill keeps what it did."""
+    """An append-only table of arrays on disk, with one row for each key.
+
+    Rows are written a shard (one file) at a time, so an interrupted `fill` keeps its progress.
+    """
 
     def __init__(self, folder: Path, rows_per_shard: int = 128) -> None:
         self.folder = folder
@@ -67,7 +69,7 @@ class RowStore:
 
     def _write(self, keys: Sequence[str], columns: Mapping[str, Array]) -> None:
         fields = ((name, array.dtype, array.shape[1:]) for name, array in columns.items())
-        shard = np.empty(len(keys), list(chain([("key", f"S{KEY_LENGTH}", ())], fields)))
+        shard = np.empty(len(keys), [("key", f"S{KEY_LENGTH}", ()), *fields])
         shard["key"] = keys
         for name, array in columns.items():
             shard[name] = array

@@ -1,9 +1,8 @@
-"""Which code a module computes with. Comments, docstrings, layout and messages don't count."""
+"""Hashes of source code, for cache keys. Comments, docstrings, layout and messages don't count."""
 
 import ast
 import hashlib
 import sys
-from functools import cache, cached_property
 from pathlib import Path
 
 OFF_PATH = (
@@ -14,7 +13,11 @@ OFF_PATH = (
 )
 """The core's modules and packages on which no stored image, feature, weight or trial depends."""
 MESSAGES = {"say", "UserError", "FatalError"}
-"""The calls whose text is only shown."""
+"""The calls whose text is only displayed, and so is left out of a digest."""
+
+Imports = list[ast.Import | ast.ImportFrom]
+parsed_files: dict[Path, tuple[str, Imports]] = {}
+"""Each file is read once, so that its digest stays that of the code which is running."""
 
 
 def source_files(module: str) -> dict[str, str]:
@@ -22,42 +25,32 @@ def source_files(module: str) -> dict[str, str]:
     if (file := getattr(sys.modules[module], "__file__", None)) is None:
         return {}
     root = Path(file).parents[module.count(".") + (Path(file).stem == "__init__")]
-    # Beside an installed package lie libraries. Beside a checked-out one lie its own modules.
+    # An installed package's neighbours are other libraries, so follow only its own imports.
+    # A checked-out one's neighbours belong to its project.
     package = module.partition(".")[0]
     only = package if package == "harness" or root.name.endswith("-packages") else None
     digests: dict[Path, str] = {}
     waiting = [Path(file)]
     while waiting:
         if (path := waiting.pop()) not in digests:
-            digests[path], imports = module_file(path).contents
+            if path not in parsed_files:
+                parsed_files[path] = _parse(path)
+            digests[path], imports = parsed_files[path]
             waiting += _imported_files(path, imports, root, only)
     return {path.relative_to(root).as_posix(): digest for path, digest in digests.items()}
 
 
-class ModuleFile:
-    """A file that is read once, so that its digest stays that of the code which is running."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    @cached_property
-    def contents(self) -> tuple[str, list[ast.Import | ast.ImportFrom]]:
-        """The digest of its code, and its import statements."""
-        code, imports = self.path.read_bytes(), []
-        if self.path.suffix == ".py":
-            tree = ast.parse(code)
-            for node in ast.walk(tree):
-                if isinstance(node, ast.Import | ast.ImportFrom):
-                    imports.append(node)
-                _drop_prose(node)
-            code = ast.unparse(tree).encode()
-        return hashlib.sha256(code).hexdigest(), imports
-
-    def forget(self) -> None:
-        vars(self).pop("contents", None)
-
-
-module_file = cache(ModuleFile)
+def _parse(path: Path) -> tuple[str, Imports]:
+    """The digest of a file's code, and its import statements."""
+    code, imports = path.read_bytes(), []
+    if path.suffix == ".py":
+        tree = ast.parse(code)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imports.append(node)
+            _drop_prose(node)
+        code = ast.unparse(tree).encode()
+    return hashlib.sha256(code).hexdigest(), imports
 
 
 def _drop_prose(node: ast.AST) -> None:
@@ -75,9 +68,7 @@ def _is_text(node: ast.AST) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
-def _imported_files(
-    path: Path, imports: list[ast.Import | ast.ImportFrom], root: Path, only: str | None
-) -> list[Path]:
+def _imported_files(path: Path, imports: Imports, root: Path, only: str | None) -> list[Path]:
     """The files under `root` that these statements name, if they lie in the package `only`."""
     names: list[list[str]] = []
     for node in imports:
@@ -87,12 +78,12 @@ def _imported_files(
             base = list(path.relative_to(root).parts[: -node.level]) if node.level else []
             base += node.module.split(".") if node.module else []
             names += [base, *([*base, alias.name] for alias in node.names)]
-    places = [root.joinpath(*name) for name in names if name and _counts(name, only)]
+    places = [root.joinpath(*name) for name in names if name and _is_hashed(name, only)]
     files = [file for place in places for file in (Path(f"{place}.py"), place / "__init__.py")]
     return [file for file in files if file.is_file()]
 
 
-def _counts(name: list[str], only: str | None) -> bool:
+def _is_hashed(name: list[str], only: str | None) -> bool:
     if name[0] != "harness":
         return only in (None, name[0])
     # In a clone, the harness lies beside a plugin file, but is no part of it.

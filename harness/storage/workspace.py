@@ -9,8 +9,9 @@ import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -35,6 +36,11 @@ def this_command() -> str:
     return f"{_PROCESS}-{os.getpid()}"
 
 
+def _in_root(name: str) -> cached_property[Path]:
+    """A property of `Workspace`: the path of that file or folder in the work directory."""
+    return cached_property(lambda workspace: workspace.root / name)
+
+
 @dataclass(frozen=True)
 class Workspace:
     """A work directory, and the folder that holds its caches."""
@@ -42,9 +48,21 @@ class Workspace:
     root: Path
     caches: Path
     origin: "Origin | None" = None
-    """Set on a node that has only a scratch folder, and gets all else from there."""
+    """Set on a remote worker, whose `root` is only a scratch folder: where it gets its data."""
     reading: bool = False
     """Set for a command that only reads. Then no database or experiment is created either."""
+
+    artifacts = _in_root("artifacts")
+    audits = _in_root("audits")
+    commands = _in_root(COMMANDS)
+    database = _in_root("mlflow.db")
+    downloads = _in_root("data")
+    fits = _in_root("fits")
+    """Not a cache: a job that is requeued on another node resumes from it."""
+    scorings = _in_root("scorings")
+    splits = _in_root("splits")
+    studies = _in_root("studies")
+    weights = _in_root("weights")
 
     @classmethod
     def open(cls, root: Path | str, cache_dir: Path | None = None) -> Self:
@@ -72,14 +90,14 @@ class Workspace:
                 f"{root} has format {number}, and this release reads format {FORMAT}. "
                 "Upgrade fundus-harness, or pass another --workdir."
             )
-        if not cache_dir:
-            return cls(root, root / "cache", reading=True)
-        caches = cache_dir.expanduser().resolve() / f"fundus-harness-{getpass.getuser()}"
+        caches = root / "cache"
+        if cache_dir:
+            caches = cache_dir.expanduser().resolve() / f"fundus-harness-{getpass.getuser()}"
         return cls(root, caches, reading=True)
 
     @classmethod
     def temporary(cls) -> Self:
-        """A private one that goes when this process ends."""
+        """A private work directory that is deleted when this process ends."""
         root = tempfile.mkdtemp(prefix="fundus-harness-")
         atexit.register(shutil.rmtree, root, ignore_errors=True)
         return cls.open(root)
@@ -89,7 +107,7 @@ class Workspace:
         return _format(self.root) is not None
 
     def _create(self) -> None:
-        """A folder may hold other things, but none where the harness keeps its own."""
+        """Create it. An existing folder may hold other files, but not under the harness's names."""
         names = ("format", self.database.name, *FOLDERS)
         taken = next((name for name in names if _is_foreign(self.root / name)), None)
         if self.exists:  # another command has just created it
@@ -109,12 +127,11 @@ class Workspace:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Show that this command is alive, and keep `harness clean` away."""
+        """Hold locks that show that this command is running, which blocks `harness clean`."""
         from harness.storage.locks import locked
 
-        with ExitStack() as stack:
-            for folder in self.commands, self.cache(COMMANDS):
-                stack.enter_context(locked(folder / f"{this_command()}.lock"))
+        name = f"{this_command()}.lock"
+        with locked(self.commands / name), locked(self.cache(COMMANDS) / name):
             yield
 
     def is_in_use(self) -> bool:
@@ -124,49 +141,8 @@ class Workspace:
         return any(is_held(lock) for folder in folders for lock in folder.glob(COMMAND_LOCKS))
 
     def portable(self, path: Path) -> Path:
-        """The form to store, which `root / path` undoes even if the work directory has moved."""
+        """The path relative to `root` if it is inside, so that it survives moving the directory."""
         return path.relative_to(self.root) if path.is_relative_to(self.root) else path
-
-    @property
-    def commands(self) -> Path:
-        return self.root / COMMANDS
-
-    @property
-    def fits(self) -> Path:
-        """Not a cache: a job that is requeued on another node resumes from it."""
-        return self.root / "fits"
-
-    @property
-    def weights(self) -> Path:
-        return self.root / "weights"
-
-    @property
-    def database(self) -> Path:
-        return self.root / "mlflow.db"
-
-    @property
-    def downloads(self) -> Path:
-        return self.root / "data"
-
-    @property
-    def splits(self) -> Path:
-        return self.root / "splits"
-
-    @property
-    def audits(self) -> Path:
-        return self.root / "audits"
-
-    @property
-    def studies(self) -> Path:
-        return self.root / "studies"
-
-    @property
-    def scorings(self) -> Path:
-        return self.root / "scorings"
-
-    @property
-    def artifacts(self) -> Path:
-        return self.root / "artifacts"
 
     def run_files(self, run_id: str) -> Path:
         """Where the embedded MLflow keeps a run's artifacts."""
@@ -180,13 +156,16 @@ class Workspace:
 
 
 def _format(root: Path) -> int | None:
-    """None if the folder is no work directory."""
+    """The folder's format number, or None if it is not a work directory."""
     text = marker.read_bytes().strip() if (marker := root / "format").is_file() else b""
     return int(text) if text.isdigit() else None
 
 
 def _is_foreign(path: Path) -> bool:
-    """What is copied in from another work directory has a key in its name, or in a folder's."""
+    """Whether the path holds a file of the user's.
+
+    Files copied from another work directory don't count. They have a hash in their path.
+    """
     files = (one for one in path.rglob("*") if not one.is_dir())
     keyless = (not re.search("[0-9a-f]{8}", str(one.relative_to(path))) for one in files)
     return any(keyless) if path.is_dir() else path.exists()

@@ -47,13 +47,13 @@ class _SkippedError(Exception):
 
 
 def assert_conforms(component: Component | type[Component], data: Path | None = None) -> None:
-    """For a plugin's tests. A dataset reads the folder `data`."""
+    """Raise AssertionError if the component fails a check. A dataset reads the folder `data`."""
     if failed := [finding for finding in check(component, data) if finding.status == "failed"]:
         raise AssertionError("\n".join(f"{finding.check}: {finding.advice}" for finding in failed))
 
 
 def check_installed(name: str | None, data: Path | None) -> Checked:
-    """The components of that name, whatever their kind; or all. Only a named one reads `data`."""
+    """Check the components of that name, of any kind, or all. Only a named one reads `data`."""
     found = registry()
     every = [cls for kind in KINDS for cls in found.components(kind).values()]
     if name is None:
@@ -66,11 +66,12 @@ def check_installed(name: str | None, data: Path | None) -> Checked:
 
 
 def check(component: Component | type[Component], data: Path | None = None) -> list[Finding]:
-    """A class is built with its `example` parameters, at `smoke` fidelity."""
+    """Run a component's checks. A class is built with its `example` parameters, at `smoke`."""
     cls = component if isinstance(component, type) else type(component)
     finding = partial(Finding, kind=cls.kind, name=cls.name)
     if isinstance(component, type):
-        if issubclass(cls, Dataset) and _required(cls):
+        required = {name for name, field in cls.model_fields.items() if field.is_required()}
+        if issubclass(cls, Dataset) and required - cls.example.keys():
             return [finding(check="parameters", status="skipped", advice="Check an instance.")]
         try:
             component = cls.model_validate(cls.example).at("smoke")
@@ -91,10 +92,6 @@ def check(component: Component | type[Component], data: Path | None = None) -> l
             if advice not in [earlier.advice for earlier in findings]:
                 findings.append(finding(check=title, status="failed", advice=advice))
     return findings
-
-
-def _required(cls: type[Component]) -> bool:
-    return any(f.is_required() and name not in cls.example for name, f in cls.model_fields.items())
 
 
 def _checks(component: Component, data: Path | None) -> Iterator[tuple[str, Callable[[], Any]]]:

@@ -18,7 +18,7 @@ from harness.training.resolution import epoch_resolution, size_step
 from harness.training.trainer import Trainer
 
 FORWARD_SHARE = 0.4
-"""Roughly what predicting an image costs, beside training on it."""
+"""Roughly the time to predict an image, as a fraction of the time to train on it."""
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -33,7 +33,7 @@ def _seconds(work: Callable[[], object]) -> float:
 
 @cache
 def inference_cost(backbone: Backbone, image_size: int) -> float:
-    """Seconds for one image."""
+    """Seconds to extract one image's features."""
     network = frozen_backbone(backbone, backbone.weights_key(), image_size)
     count = hardware.inference_batch(image_size)
     pixels = torch.zeros(count, image_size, image_size, 3, dtype=torch.uint8)
@@ -41,7 +41,10 @@ def inference_cost(backbone: Backbone, image_size: int) -> float:
 
 
 class TrainingCost:
-    """Of a recipe, once its images and any features are stored."""
+    """Estimates of a recipe's training and prediction times, from a few timed steps.
+
+    They assume that its images, and any frozen features, are already cached.
+    """
 
     def __init__(self, trainer: Trainer, recipe: Recipe) -> None:
         source = trainer.source(recipe)
@@ -50,14 +53,12 @@ class TrainingCost:
         self._draws = len(training.schedule.epoch(0))
         self.size_step = size_step(recipe, self._bodies)
         count = training.network.micro_batch * (12 if hardware.on_cuda() else 1)
-        views = AugmentedSamples.of(
-            np.resize(trainer.corpus.train[:8], count), view=int(source.renders)
-        )
+        rows = np.resize(trainer.corpus.train[:8], count)
+        views = AugmentedSamples.of(rows, view=int(source.renders))
         source.prepare(views)
         self._per_image: dict[float, float] = {}
-        for measured in dict.fromkeys(
-            epoch_resolution(recipe, self._bodies, e) for e in (0, recipe.epochs)
-        ):
+        first_and_last = (epoch_resolution(recipe, self._bodies, e) for e in (0, recipe.epochs))
+        for measured in dict.fromkeys(first_and_last):
             training.network.set_resolution(measured)
             self._per_image[measured.pixels] = _seconds(lambda: training.train_on(views)) / count
 

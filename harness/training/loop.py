@@ -15,14 +15,14 @@ from harness.training import hardware
 from harness.training.batches import BatchSource, cut
 from harness.training.draws import AugmentedSamples
 from harness.training.fits import Checkpoint, Curves
-from harness.training.gradients import loss_scaler, take_step
+from harness.training.gradients import take_step
 from harness.training.loader import Loader
 from harness.training.network import Network
 from harness.training.optimiser import build_optimiser, rate_factor
 from harness.training.resolution import epoch_resolution
 
 SAVING_INTERVAL = 15
-"""Seconds between a GPU's checkpoints, whose epochs may be as short as the saving."""
+"""The least seconds between checkpoints on a GPU, where saving can take as long as an epoch."""
 
 
 class DivergedError(ArithmeticError):
@@ -37,7 +37,7 @@ def _finite(loss: float, epoch: int) -> float:
 
 @dataclass
 class Progress:
-    """With the state of the network, the optimiser and the loss scaler, this is a checkpoint."""
+    """A training's history and best epoch so far. A checkpoint stores it beside the state dicts."""
 
     curves: Curves = field(default_factory=list)
     losses: list[float] = field(default_factory=list)
@@ -45,11 +45,13 @@ class Progress:
     waited: float = 0.0
     """The part of `seconds` in which training waited for a batch."""
     merit: float = -math.inf
+    """How good the kept epoch is, by the recipe's `keep` rule. Higher is better."""
     weights: dict[str, Tensor] = field(default_factory=dict)
-    """Those of the epoch to keep, as are `predictions`."""
+    """The kept epoch's weights."""
     predictions: Tensor | None = None
+    """The kept epoch's validation predictions."""
     mean: dict[str, Tensor] = field(default_factory=dict)
-    """Of the parameters, if the recipe keeps an average."""
+    """The running mean of the parameters, if the recipe keeps an average."""
 
 
 class Training:
@@ -63,7 +65,8 @@ class Training:
         self.schedule = source.schedule(seed)
         self.network = Network.for_training(source, seed)
         self.optimiser = build_optimiser(self.network)
-        self.scaler = loss_scaler()
+        # In fp16, small gradients would round to zero unless the loss is scaled up.
+        self.scaler = torch.GradScaler(hardware.device().type, enabled=hardware.uses_fp16())
         self._loader = Loader(source)
         self.progress = Progress()
         self._saved_at = time.monotonic()
@@ -150,7 +153,7 @@ class Training:
             progress.weights = self.network.learnt_state()
 
     def resume(self) -> bool:
-        """Go on from the checkpoint, if there is a sound one."""
+        """Restore the checkpoint. Returns False if it is missing or damaged."""
         if not (saved := self.checkpoint.load()):
             return False
         self.network.restore(saved["network"])

@@ -45,9 +45,8 @@ class Model:
     @classmethod
     def of(cls, trainer: Trainer, members: Sequence[Fit], ensembler: Ensembler | None) -> "Model":
         """Fit the ensembler to the members' validation predictions."""
-        if ensembler is None:
-            return cls(trainer, members, None, {})
-        return cls(trainer, members, ensembler, ensembler.fit(_validation(trainer, members)))
+        state = ensembler.fit(_validation(trainer, members)) if ensembler else {}
+        return cls(trainer, members, ensembler, state)
 
     def predict(self, part: str) -> Array:
         if part == "validation" and self.state and self.trainer.corpus.held_out:
@@ -57,7 +56,7 @@ class Model:
 
     @cached_property
     def _cross_fitted(self) -> Array:
-        """Validation predictions, each from ensemble weights that were fitted without it."""
+        """Out-of-fold validation predictions: the ensembler is refitted without each fold."""
         assert self.ensembler
         whole = _validation(self.trainer, self.members)
         folds = np.unique(self.groups("validation"), return_inverse=True)[1] % FOLDS

@@ -1,6 +1,6 @@
 """Pretrained weights: from the work directory, else Hugging Face's cache, else the Hub."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -16,15 +16,15 @@ OWN = "own/"
 
 @dataclass
 class Survey:
-    """Which weight files some backbones need, and which of those are at hand."""
+    """The result of `survey`: the weight files that some backbones need, found or missing."""
 
     may_download: bool
     files: dict[str, Path] = field(default_factory=dict)
     """What was found, by its name in a folder of weights."""
     to_download: list[str] = field(default_factory=list)
-    """The repositories that were left alone, since nothing may be downloaded."""
+    """The repositories that would have been downloaded, if `may_download` were set."""
     missing: dict[str, str] = field(default_factory=dict)
-    """Why, for each backbone that has no weights."""
+    """For each backbone whose weights are unavailable, the reason."""
 
 
 _folder: ContextVar[Path | None] = ContextVar("folder", default=None)
@@ -56,23 +56,19 @@ def survey(backbones: Iterable[Backbone], *, may_download: bool) -> Survey:
 
 
 def hub_file(repository: str, file: str = "model.safetensors") -> Path:
-    """A file from huggingface.co. Once it is on this machine, the Hub is not asked again."""
-    name = f"{repository}/{file}"
-    return _noted(name, _copy(name) or _from_hub(repository, file))
+    """The local path of a file from huggingface.co. It is downloaded only if it isn't cached."""
+    return _locate(f"{repository}/{file}", lambda: _from_hub(repository, file))
 
 
 def own_file(path: Path) -> Path:
-    """A user's checkpoint, or on another node its copy."""
-    name = f"{OWN}{key_of(str(path))}/{path.name}"
-    return _noted(name, _copy(name) or path)
+    """The path at which to read a user's checkpoint: `path`, or its copy on a remote worker."""
+    return _locate(f"{OWN}{key_of(str(path))}/{path.name}", lambda: path)
 
 
-def _copy(name: str) -> Path | None:
+def _locate(name: str, fallback: Callable[[], Path]) -> Path:
+    """The file in the `looking_in` folder, or else `fallback()`. A running survey records it."""
     folder = _folder.get()
-    return folder / name if folder and (folder / name).is_file() else None
-
-
-def _noted(name: str, path: Path) -> Path:
+    path = folder / name if folder and (folder / name).is_file() else fallback()
     if current := _survey.get(None):
         current.files[name] = path
     return path

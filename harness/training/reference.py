@@ -1,4 +1,4 @@
-"""What each component of a model makes of a synthetic image, so that changed code is noticed.
+"""Reference outputs: each component's output for a synthetic image, to detect changed code.
 
 `trace_member` and `trace_ensembler` run the components one by one: with a `Recorder` when a model
 is saved, and with a `Checker` when it is loaded. Each component starts from the stored output of
@@ -45,9 +45,9 @@ class Reference(ABC):
             found.append(self.arrays[name].copy())  # a component may write to its input
         return found
 
-    @abstractmethod
     def given(self, key: str, make: Compute) -> list[Array]:
-        """An input, which is made only when the model is saved."""
+        """A stored input. Only a `Recorder` calls `make`, to create it."""
+        return self.stored(key)
 
     @abstractmethod
     def step(self, key: str, what: str, compute: Compute, *, deep: bool = False) -> list[Array]:
@@ -58,7 +58,7 @@ class Reference(ABC):
 
 
 class Recorder(Reference):
-    """Stores what the components compute now."""
+    """A `Reference` that records what the components compute now."""
 
     def __init__(self) -> None:
         super().__init__({})
@@ -80,10 +80,7 @@ class Recorder(Reference):
 
 
 class Checker(Reference):
-    """Raises UserError at the first component that no longer computes what is stored."""
-
-    def given(self, key: str, make: Compute) -> list[Array]:
-        return self.stored(key)
+    """A `Reference` that raises UserError at the first component whose output has changed."""
 
     def step(self, key: str, what: str, compute: Compute, *, deep: bool = False) -> list[Array]:
         if expected := self.stored(key):
@@ -117,17 +114,10 @@ def trace_member(reference: Reference, number: int, network: Network) -> None:
     ) or [resize(eye[0], size, size)]
     images = torch.from_numpy(pixels)[None].permute(0, 3, 1, 2) / 255
     with _on_cpu(network):
-        features = [
-            reference.step(
-                f"{number}/backbone/{place}",
-                f"the {backbone.title} backbone",
-                partial(_extract, body, images),
-                deep=True,
-            )
-            for place, (backbone, body) in enumerate(
-                zip(recipe.backbone, network.backbones, strict=True)
-            )
-        ]
+        features, pairs = [], zip(recipe.backbone, network.backbones, strict=True)
+        for place, (backbone, body) in enumerate(pairs):
+            key, what = f"{number}/backbone/{place}", f"the {backbone.title} backbone"
+            features.append(reference.step(key, what, partial(_extract, body, images), deep=True))
         if all(features):
             read = partial(_read, network, features, images)
             reference.step(f"{number}/head", f"the {recipe.head.name} head", read)
@@ -192,7 +182,7 @@ def _run(compute: Compute) -> list[Array]:
 
 @contextmanager
 def _on_cpu(network: Network) -> Iterator[None]:
-    """CPUs agree in fp32. A GPU may round to fewer bits, and so may oneDNN if it is told to."""
+    """Run on the CPU without oneDNN, where machines agree. GPUs and oneDNN may use fewer bits."""
     was_enabled = torch.backends.mkldnn.enabled
     torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     try:
@@ -217,7 +207,7 @@ def _close(tolerance: float, found: Array, expected: Array) -> bool:
 
 
 def _noise(*shape: int) -> Array:
-    """It needn't be stored: NumPy guarantees that `RandomState` keeps its stream."""
+    """Fixed normal noise. It needn't be stored, since NumPy keeps `RandomState`'s stream stable."""
     return np.random.RandomState(0).standard_normal(shape).astype(np.float32)
 
 

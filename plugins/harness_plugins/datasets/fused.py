@@ -26,7 +26,7 @@ from harness_plugins.datasets.public import PublicDataset
 T = TypeVar("T")
 
 UNPACKED = "fused-sources.json"
-"""Names each source's folder, where one of them had to be extracted."""
+"""The file that records each source's folder, written if any source had to be extracted."""
 
 
 class Fused(Dataset):
@@ -114,24 +114,21 @@ class Fused(Dataset):
         return note.parent
 
     def addresses(self) -> list[str]:
-        if any(isinstance(source, PublicDataset) and not source.url for source in self.sources):
+        if any(map(_needs_login, self.sources)):
             return []  # `fetch` will refuse before it downloads anything
         return [address for source in self.sources for address in source.addresses()]
 
     def fetch(self, folder: Path) -> None:
-        def refuse_login(name: str, source: Dataset) -> None:
-            if isinstance(source, PublicDataset) and source.url is None:
-                source.fetch(folder)
-
         def fetch(name: str, source: Dataset) -> None:
             (folder / name).mkdir(parents=True)
             source.fetch(folder / name)
 
-        self._each(refuse_login)  # Before gigabytes are downloaded in vain.
+        # A source that needs a login raises an error, before gigabytes are downloaded in vain.
+        self._each(lambda _, source: source.fetch(folder) if _needs_login(source) else None)
         self._each(fetch)
 
     def _homes(self, folder: Path) -> dict[str, Path]:
-        """Where each source reads. A public set finds itself; another may have its own folder."""
+        """Each source's folder: the subfolder of its name, if any. Public sets get `folder`."""
         if (folder / UNPACKED).exists():
             return {k: Path(v) for k, v in json.loads((folder / UNPACKED).read_text()).items()}
         return {
@@ -155,9 +152,14 @@ class Fused(Dataset):
         return results
 
     def _adopt(self, example: Example, source: str) -> Example:
+        """The example with its source prefixed to its id and patient, and its part in the whole."""
         part: Part | None = None
         if self.hold_out is not None:
             part = "test" if source == self.hold_out else "train"
         patient = None if example.patient is None else f"{source}/{example.patient}"
         id = f"{source}/{example.id}"
         return replace(example, id=id, part=part, patient=patient, source=source)
+
+
+def _needs_login(source: Dataset) -> bool:
+    return isinstance(source, PublicDataset) and source.url is None
