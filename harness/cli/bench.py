@@ -16,11 +16,8 @@ from harness.cli.options import (
     Split,
     Substitutes,
     Workdir,
-    data_options,
-    parse_values,
-    recipe_options,
+    api_options,
 )
-from harness.cli.output import show
 from harness.storage.workspace import DEFAULT_WORKDIR
 
 
@@ -80,27 +77,8 @@ def bench(
     from harness import api
     from harness.cli import display
 
-    common = data_options(data, settings, plugins, workdir, split, cache_dir)
-    report = api.bench(
-        benchmark,
-        search=search,
-        **recipe_options(only, fidelity, substitutes, common),
-        protocol=protocol,
-        seed=seed,
-        seeds=seeds,
-        folds=folds,
-        vary=parse_values(vary),
-        patient_data=patient_data,
-        validation_only=validation_only,
-        skip_missing_images=skip_missing_images,
-        strategy=strategy,
-        budget=budget,
-        trials=trials,
-        workers=workers,
-        ray_address=ray_address,
-        stall_limit=stall_limit,
-    )
-    show(report, as_json, display.results)
+    report = api.bench(benchmark, search=search, **api_options(locals()))
+    display.show(report, as_json, display.results)
     if any(row.status == "failed" for row in report.rows):
         raise Exit(1)
 
@@ -120,9 +98,8 @@ def download(
     from harness import api
     from harness.cli import display
 
-    common = data_options(data, settings, plugins, workdir)
-    found = api.download(benchmark, **recipe_options(only, fidelity, substitutes, common))
-    show(found, as_json, display.downloads)
+    found = api.download(benchmark, **api_options(locals()))
+    display.show(found, as_json, display.downloads)
     if found.missing:
         raise Exit(1)
 
@@ -145,4 +122,4 @@ def clean(
     from harness.cli import display
 
     found = api.clean(workdir, cache_dir, trained=trained, dry_run=dry_run, force=force)
-    show(found, as_json, display.space)
+    display.show(found, as_json, display.space)

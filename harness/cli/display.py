@@ -11,6 +11,7 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
+from harness.cli.output import printing
 from harness.errors import first_few
 from harness.reporting.sheet import TextTable, caveats, estimate, figure, number, sheets
 from harness.results import Report, Scored, Scores
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from harness.benchmark.inputs import Downloads
     from harness.catalogue import Catalogue
     from harness.data.findings import Audit
-    from harness.inference.thresholds import Threshold
+    from harness.inference.thresholds import Rate, Threshold
     from harness.inference.transfer import Transfer
     from harness.reporting.compare import Comparison
     from harness.storage.cleaning import Space
@@ -31,12 +32,13 @@ Lines = Iterator[RenderableType]
 
 
 def show(result: M, as_json: bool, render: Callable[[M], Lines]) -> None:
-    if as_json:
-        print(result.model_dump_json(indent=1))
-        return
-    console = Console(markup=False, highlight=False, emoji=False)
-    for item in render(result):
-        console.print(item, soft_wrap=isinstance(item, str))
+    with printing():
+        if as_json:
+            print(result.model_dump_json(indent=1))
+            return
+        console = Console(markup=False, highlight=False, emoji=False)
+        for item in render(result):
+            console.print(item, soft_wrap=isinstance(item, str))
 
 
 def results(report: Report) -> Lines:
@@ -104,16 +106,18 @@ def thresholds(found: Sequence["Threshold"]) -> Lines:
     names = "sensitivity", "specificity", "ppv", "npv"
     cells = []
     for one in found:
-        rates = [getattr(one, name) for name in names]
-        shown = [r and "{:.0%} ({:.0%}-{:.0%})".format(r.value, *r.interval) for r in rates]
         question = one.question + " *" * (one.validation_positives < FEW_POSITIVES)
-        cells.append(
-            [question, number(one.threshold), *((s or "").replace("%", "") for s in shown)]
-        )
+        rates = (_percent(getattr(one, name)) for name in names)
+        cells.append([question, number(one.threshold), *rates])
     yield "Thresholds from the validation part. Rates in % on the test part, with 95% intervals."
     yield _table(["decision", "at", *names], cells)
     if any(one.validation_positives < FEW_POSITIVES for one in found):
         yield f"* Under {FEW_POSITIVES} validation positives, so rough. With none, it is 0.5."
+
+
+def _percent(rate: "Rate | None") -> str:
+    shown = "{:.0%} ({:.0%}-{:.0%})".format(rate.value, *rate.interval) if rate else ""
+    return shown.replace("%", "")
 
 
 def checks(found: "Checked") -> Lines:
@@ -189,8 +193,8 @@ def _broken(plugins: dict[str, str]) -> Lines:
     yield from (f"Failed to load {plugin}: {why}" for plugin, why in plugins.items())
 
 
-def _table(header: Sequence[str], cells: Sequence[Sequence[str]]) -> Table:
-    _, header, cells, _ = TextTable("", list(header), [list(row) for row in cells], []).trimmed()
+def _table(header: list[str], cells: list[list[str]]) -> Table:
+    _, header, cells, _ = TextTable("", header, cells, []).trimmed()
     figures = (Column(title, justify="right", no_wrap=True) for title in header[1:])
     table = Table(
         Column(header[0], overflow="fold"),

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from harness.cli.options import Data, Force, Json, Plugins
-from harness.cli.output import show, show_written
+from harness.cli.output import show_written
 
 
 def plugins(files: Plugins = None, as_json: Json = False) -> None:
@@ -13,8 +13,7 @@ def plugins(files: Plugins = None, as_json: Json = False) -> None:
     from harness import api
     from harness.cli import display
 
-    found = api.plugins(plugins=files or [])
-    show(found, as_json, display.catalogue)
+    display.show(api.plugins(plugins=files or []), as_json, display.catalogue)
 
 
 def new(
@@ -42,6 +41,6 @@ def check(
     from harness.cli import display
 
     found = api.check(name, data=data, plugins=files or [])
-    show(found, as_json, display.checks)
+    display.show(found, as_json, display.checks)
     if not found.passed:
         raise Exit(1)

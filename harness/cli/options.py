@@ -1,14 +1,12 @@
 """The arguments that several commands take."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from harness.errors import UserError
-
-if TYPE_CHECKING:
-    from harness.api import DataOptions, RecipeOptions
 
 Benchmark = Annotated[
     str, Argument(metavar="BENCHMARK", help="A registered name, such as mured, or a TOML file.")
@@ -57,45 +55,28 @@ Settings = Annotated[
 ]
 
 
-def data_options(
-    data: Data,
-    settings: Settings,
-    plugins: Plugins,
-    workdir: Workdir,
-    split: Split = None,
-    cache_dir: CacheDir = None,
-) -> "DataOptions":
-    from harness.config.options import parse_pairs, parse_value
+def api_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn a command's `locals()` into keyword arguments for `harness.api`.
 
-    pairs = parse_pairs("--set", settings or []).items()
-    return {
-        "data": data,
-        "settings": {key: parse_value(text) for key, text in pairs},
-        "plugins": plugins or [],
-        "workdir": workdir,
-        "split": split,
-        "cache_dir": cache_dir,
-    }
+    It keeps the arguments that are fields of `Options`, and parses those that are given as text.
+    """
+    from harness.config.options import Options, parse_pairs, parse_value
 
-
-def recipe_options(
-    only: Only, fidelity: Fidelity, substitutes: Substitutes, others: "DataOptions"
-) -> "RecipeOptions":
-    from harness.config.options import parse_pairs
-
-    names = [name.strip() for text in only or [] for name in text.split(",") if name.strip()]
-    if only and not names:
-        raise UserError(f"--only takes the names of recipes, as in a,b; got {only[0]!r}.")
-    return {
-        **others,
-        "only": names,
-        "fidelity": fidelity,
-        "substitutes": parse_pairs("--substitute", substitutes or []),
-    }
+    options = {k: v for k, v in arguments.items() if k in Options.model_fields and v is not None}
+    if settings := options.get("settings"):
+        pairs = parse_pairs("--set", settings).items()
+        options["settings"] = {key: parse_value(text) for key, text in pairs}
+    if only := options.get("only"):
+        options["only"] = [name for text in only for name in split_commas(text) if name]
+        if not options["only"]:
+            raise UserError(f"--only takes the names of recipes, as in a,b; got {only[0]!r}.")
+    if substitutes := options.get("substitutes"):
+        options["substitutes"] = parse_pairs("--substitute", substitutes)
+    if vary := options.get("vary"):
+        pairs = parse_pairs("--vary", vary).items()
+        options["vary"] = {key: list(map(parse_value, split_commas(text))) for key, text in pairs}
+    return options
 
 
-def parse_values(pairs: list[str] | None) -> dict[str, list[Any]]:
-    from harness.config.options import parse_pairs, parse_value
-
-    lists = parse_pairs("--vary", pairs or []).items()
-    return {key: [parse_value(word.strip()) for word in text.split(",")] for key, text in lists}
+def split_commas(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]

@@ -4,14 +4,11 @@ import atexit
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
-
-if TYPE_CHECKING:
-    from harness.cli.display import Lines, M
+from typing import TextIO
 
 STDOUT, STDERR = 1, 2
 
@@ -38,15 +35,8 @@ def reserved_stdout() -> Iterator[None]:
         yield
 
 
-def show(result: "M", as_json: bool, render: "Callable[[M], Lines]") -> None:
-    from harness.cli import display
-
-    with _printing():
-        display.show(result, as_json, render)
-
-
 def emit(text: str) -> None:
-    with _printing():
+    with printing():
         print(text, end="")
 
 
@@ -63,7 +53,7 @@ def show_error(message: str, status: int) -> None:
 
 
 @contextmanager
-def _printing() -> Iterator[None]:
+def printing() -> Iterator[None]:
     with redirect_stdout(_results.stream or sys.stdout):
         yield
         _results.printed = True

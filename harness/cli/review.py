@@ -15,9 +15,10 @@ from harness.cli.options import (
     Settings,
     Split,
     Workdir,
-    data_options,
+    api_options,
+    split_commas,
 )
-from harness.cli.output import emit, show, show_written
+from harness.cli.output import emit, show_written
 from harness.errors import UserError
 from harness.storage.workspace import DEFAULT_WORKDIR
 
@@ -42,7 +43,7 @@ def leaderboard(
     if format:
         emit(document(board, format))
     else:
-        show(board, as_json, display.ranking)
+        display.show(board, as_json, display.ranking)
 
 
 def compare(
@@ -63,9 +64,8 @@ def compare(
     from harness import api
     from harness.cli import display
 
-    options = data_options(data, settings, plugins, workdir, split)
-    found = api.compare(*names, benchmark=benchmark, **options)
-    show(found, as_json, display.comparison)
+    found = api.compare(*names, benchmark=benchmark, **api_options(locals()))
+    display.show(found, as_json, display.comparison)
 
 
 def report(
@@ -123,13 +123,14 @@ def score(
     from harness.cli import display
     from harness.config.options import parse_pairs
 
-    options, path = data_options(data, settings, plugins, workdir, split), Path(predictions)
+    options, path = api_options(locals()), Path(predictions)
     if not (mapping or path.is_dir()) and (path.suffix or path.is_file()):
-        show(api.score(benchmark, path, **options), as_json, display.scores)
+        display.show(api.score(benchmark, path, **options), as_json, display.scores)
         return
     pairs = parse_pairs("--map", mapping or []).items()
-    labels = {label: [name.strip() for name in names.split(",")] for label, names in pairs}
-    show(api.transfer(benchmark, predictions, labels, **options), as_json, display.transfer)
+    labels = {label: split_commas(names) for label, names in pairs}
+    found = api.transfer(benchmark, predictions, labels, **options)
+    display.show(found, as_json, display.transfer)
 
 
 def audit(
@@ -146,8 +147,8 @@ def audit(
     from harness import api
     from harness.cli import display
 
-    found = api.audit(benchmark, **data_options(data, settings, plugins, workdir, split, cache_dir))
-    show(found, as_json, display.audit)
+    found = api.audit(benchmark, **api_options(locals()))
+    display.show(found, as_json, display.audit)
 
 
 def ui(
