@@ -169,9 +169,10 @@ def compare(
     from harness.reporting.compare import compare
     from harness.tracking.store import all_results
 
-    chosen = _options(options)
-    if benchmark and all(Path(name).is_file() for name in names):
-        chosen = _leaving_no_workdir(chosen)
+    chosen, only_files = _options(options), all(Path(name).is_file() for name in names)
+    if benchmark and only_files and not Workspace.find(chosen.workdir).exists:
+        # Splitting the data needs a work directory, and a command that only reads leaves none.
+        chosen = chosen.model_copy(update={"workdir": Workspace.temporary().root})
     workspace = _for_reading(chosen.workdir)
     results = all_results(workspace)
     if benchmark:
@@ -179,7 +180,7 @@ def compare(
         results = {name: results.get(name, [])}
     if split := chosen.split:
         named = {row.split for rows in results.values() for row in rows} - {""}
-        if split not in named and not all(Path(name).is_file() for name in names):
+        if split not in named and not only_files:
             raise unknown_name("split", split, named)
         results = {key: [r for r in rows if r.split == split] for key, rows in results.items()}
     cases = (lambda: _cases(benchmark, chosen)) if benchmark else None
@@ -237,12 +238,8 @@ def export(
     from harness.inference.export import export
 
     model = _model(run, chosen := _options(place))
-    result, workspace = model.manifest.result, Workspace.find(chosen.workdir)
-    record = (
-        EvaluationSet.load(workspace, result.cases)
-        if workspace.cases(result.cases).exists()
-        else None
-    )
+    result = model.manifest.result
+    record = EvaluationSet.find(Workspace.find(chosen.workdir), result.cases)
     export(model, folder := Path(out or f"model-{result.run_id[:8]}"), record, force=force)
     return folder
 
@@ -303,13 +300,6 @@ def _for_reading(workdir: Where) -> Workspace:
     if not (workspace := Workspace.find(workdir)).exists and not team_uri():
         say(f"There is no work directory at {workspace.root}. Name one with --workdir.")
     return workspace
-
-
-def _leaving_no_workdir(options: Options) -> Options:
-    """For a command that only reads, but needs a place to split the data in."""
-    if Workspace.find(options.workdir).exists:
-        return options
-    return options.model_copy(update={"workdir": Workspace.temporary().root})
 
 
 def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:

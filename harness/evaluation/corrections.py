@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from harness.errors import UserError, one_line
+from harness.errors import one_line
 from harness.evaluation.evaluation_set import EvaluationSet, Source, targets_of
 from harness.interfaces.dataset import Dataset
 from harness.interfaces.task import Array, Task
@@ -44,11 +44,9 @@ class Corrections:
             row.cases: [change for change in row.changes if change.startswith("dataset")]
             for row in rows
         }
-        self.records: dict[str, EvaluationSet] = {}
-        """Those that are in this work directory, as they were stored."""
-        for key in self._settings:
-            with suppress(UserError):
-                self.records[key] = EvaluationSet.load(workspace, key)
+        found = {key: EvaluationSet.find(workspace, key) for key in self._settings}
+        self.records = {key: record for key, record in found.items() if record}
+        """The records that this work directory has, as they were stored."""
         if self.records and not (source or any(one.source for one in self.records.values())):
             say("To check these results against today's labels, name the benchmark's file.")
 

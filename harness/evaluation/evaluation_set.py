@@ -82,15 +82,21 @@ class EvaluationSet(BaseModel):
         )
 
     @classmethod
+    def find(cls, workspace: Workspace, key: str) -> Self | None:
+        """The record with this key, or None if the work directory doesn't have it."""
+        if not (path := workspace.cases(key)).exists():
+            return None
+        return cls.model_validate_json(path.read_bytes())._with_paths(workspace.root.joinpath)
+
+    @classmethod
     def load(cls, workspace: Workspace, key: str) -> Self:
-        try:
-            stored = cls.model_validate_json(workspace.cases(key).read_bytes())
-        except FileNotFoundError:
-            raise UserError(
-                f"This needs the work directory in which the model was trained, and that is not "
-                f"{workspace.root}. Pass it with --workdir."
-            ) from None
-        return stored._with_paths(workspace.root.joinpath)
+        """The record with this key. Raises UserError if the work directory doesn't have it."""
+        if found := cls.find(workspace, key):
+            return found
+        raise UserError(
+            f"This needs the work directory in which the model was trained, and that is not "
+            f"{workspace.root}. Pass it with --workdir."
+        )
 
     def _with_paths(self, change: Callable[[Path], Path]) -> Self:
         cases = [case.model_copy(update={"path": change(case.path)}) for case in self.cases]
@@ -106,10 +112,9 @@ class EvaluationSet(BaseModel):
         )
 
     def saved(self, workspace: Workspace) -> Self:
+        portable = self._with_paths(workspace.portable)
         with atomic(workspace.cases(self.key)) as path:
-            path.write_text(
-                self._with_paths(workspace.portable).model_dump_json(), encoding="utf-8"
-            )
+            path.write_text(portable.model_dump_json(), encoding="utf-8")
         return self
 
     @cached_property

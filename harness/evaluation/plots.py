@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
@@ -17,6 +18,12 @@ from harness.interfaces.task import Array
 def plain_text() -> AbstractContextManager[None]:
     """A label with dollar signs is still text."""
     return rc_context({"text.parse_math": False})
+
+
+def new_figure(width: float, height: float, **labels: str) -> tuple[Figure, Axes]:
+    """A figure of this size in inches, and its axes. `labels` are `title`, `xlabel` or `ylabel`."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.add_subplot(**labels)
 
 
 def plots(outcomes: Outcomes, title: str) -> Iterator[tuple[str, Figure]]:
@@ -58,9 +65,7 @@ def _curves(
     area_name: str,
     areas: Array,
 ) -> Figure:
-    figure = Figure(figsize=(9, 6), layout="constrained")
-    axes = figure.subplots()
-    axes.set(title=title, xlabel=axis_names[0], ylabel=axis_names[1])
+    figure, axes = new_figure(9, 6, title=title, xlabel=axis_names[0], ylabel=axis_names[1])
     axes.set_prop_cycle(color=colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
     lines, names = [], []
     for column in filter(lambda column: np.isfinite(outcomes.auc[0, column]), _shown(outcomes)):
@@ -77,22 +82,19 @@ def _calibration(outcomes: Outcomes, title: str) -> Figure:
     targets, probabilities = outcomes.targets[:, columns], outcomes.probabilities[:, columns]
     known = ~np.isnan(targets)
     seen, said = calibration_curve(targets[known], probabilities[known], pos_label=1, n_bins=10)
-    figure = Figure(figsize=(5, 5), layout="constrained")
-    axes = figure.subplots()
+    which = f" of {task.labels[1]}" if task.binary else ", over all labels"
+    xlabel = f"Predicted probability{which}"
+    figure, axes = new_figure(5, 5, title=title, xlabel=xlabel, ylabel="Share positive")
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     axes.plot(said, seen, "o-")
-    which = f" of {task.labels[1]}" if task.binary else ", over all labels"
-    axes.set(title=title, xlabel=f"Predicted probability{which}", ylabel="Share positive")
     return figure
 
 
 def _confusion_matrix(outcomes: Outcomes, title: str) -> Figure:
     counts, labels = outcomes.confusion[0], outcomes.task.labels
     side = 4 + len(labels) / 4
-    figure = Figure(figsize=(side, side), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = new_figure(side, side, title=title, xlabel="Predicted", ylabel="True")
     axes.imshow(counts, cmap="Blues")
-    axes.set(title=title, xlabel="Predicted", ylabel="True")
     axes.set_xticks(range(len(labels)), labels, rotation=90)
     axes.set_yticks(range(len(labels)), labels)
     for row, column in np.argwhere(counts):

@@ -20,9 +20,8 @@ def model_folder(run: str | Path, workdir: Path) -> Path:
     folders = (workspace.run_files(path.name) for path in workspace.artifacts.glob(f"{name}*"))
     found = [folder / "model" for folder in folders if (folder / "model").is_dir()]
     if len(found) > 1:
-        raise UserError(
-            f"Several runs start with {name}: {first_few([f.parts[-3] for f in found])}."
-        )
+        ids = [folder.parts[-3] for folder in found]
+        raise UserError(f"Several runs start with {name}: {first_few(ids)}.")
     if found:
         return found[0]
     if not team_uri():

@@ -1,6 +1,7 @@
 """Scoring a trained model on another benchmark's test part."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def transfer(
     leaky = model.manifest.result.protocol == "published"
     known = [case for case in origin.cases if leaky or case.part != "test"]
     seen = _seen(known, target.part("test"), workspace)
-    test = [case for case, is_seen in zip(target.part("test"), seen, strict=True) if not is_seen]
+    test = list(compress(target.part("test"), ~seen))
     if not test:
         raise UserError("The model was trained on every one of these test images.")
     own, unreadable = model.predict([case.path for case in test])
@@ -50,7 +51,7 @@ def transfer(
         else:
             targets[:, column] = np.nan
     scores = target.judge(workspace, probabilities, test, targets)
-    left_out = [case.id for case, is_seen in zip(target.part("test"), seen, strict=True) if is_seen]
+    left_out = [case.id for case in compress(target.part("test"), seen)]
     return Transfer(**dict(scores), labels=labels, left_out=left_out)
 
 
@@ -79,9 +80,8 @@ def _seen(
     """For each test image, whether it or another of its patient is among the known ones."""
     both = [*known, *test]
     paths, digests = [case.path for case in both], [case.digest for case in both]
-    pairs = [
-        (p.first, p.second) for p in find_duplicates(paths, digests, workspace.cache("duplicates"))
-    ]
+    duplicates = find_duplicates(paths, digests, workspace.cache("duplicates"))
+    pairs = [(pair.first, pair.second) for pair in duplicates]
     first = {case.group: place for place, case in enumerate(test, len(known))}
     pairs += [(place, first[case.group]) for place, case in enumerate(test, len(known))]
     eyes = link(len(both), pairs)

@@ -85,9 +85,10 @@ def compare(
             raise UserError("Name the benchmark of these files with --benchmark, and its --data.")
         data = cases()
         judged = {n: [[data.judge(workspace, data.read(Path(n)))]] for n in files}
-        outline = Comparison(benchmark=benchmark, score=data.score, folds=0, contenders=[])
-        outline.notes = data.audit.notes()
-        return _tested(outline, names, judged, {}, {})
+        contenders, notes = _contenders(names, data.score, judged, {}, {}), data.audit.notes()
+        return Comparison(
+            benchmark=benchmark, score=data.score, folds=0, contenders=contenders, notes=notes
+        )
 
     results = Results(Tracker(workspace, benchmark), rows, source)
     chosen = lookup.comparable(runs, results.rows)
@@ -104,15 +105,19 @@ def compare(
     }
     used = [row for each in seeds.values() for folds in each for row in folds]
     newest = max(used or results.rows, key=lambda row: row.logged_at)
-    outline = Comparison(
-        benchmark=benchmark, score=newest.score, folds=newest.league.folds, part=part, contenders=[]
-    )
+    notes: list[str] = []
     found: Mapping[str, Sequence[Sequence[Scores]]] = seeds
     read = {name: _read(Path(name), results, newest, cases if source else None) for name in files}
     if files or not all(_as_stored(row, newest, part) for row in used):
-        found, outline.notes = _scored_again(results, seeds, read, newest, part)
-    outline.notes += [f"the split is {newest.split}"] * bool(newest.split) + newest.notes
-    return _tested(outline, names, found, seeds, forms)
+        found, notes = _scored_again(results, seeds, read, newest, part)
+    return Comparison(
+        benchmark=benchmark,
+        score=newest.score,
+        folds=newest.league.folds,
+        part=part,
+        contenders=_contenders(names, newest.score, found, seeds, forms),
+        notes=notes + [f"the split is {newest.split}"] * bool(newest.split) + newest.notes,
+    )
 
 
 def _as_stored(row: Row, newest: Row, part: Part) -> bool:
@@ -186,16 +191,15 @@ def _predicted(results: Results, row: Row, part: Part) -> _Predicted:
     return _Predicted(cases, np.asarray(evidence.probabilities))
 
 
-def _tested(
-    outline: Comparison,
+def _contenders(
     names: Sequence[str],
+    score: str,
     found: Mapping[str, Sequence[Sequence[Scores]]],
     runs: Mapping[str, list[list[Row]]],
     forms: Mapping[str, str],
-) -> Comparison:
-    score = outline.score
+) -> list[Contender]:
     for name, seeds in found.items():
-        for one in (one for folds in seeds for one in folds):
+        for one in chain.from_iterable(seeds):
             if score_of(one, score) is None:
                 raise UserError(f"The {score} of {name} is undefined, so it can't be compared.")
             if not one.jackknife:
@@ -203,7 +207,7 @@ def _tested(
                 raise UserError(f"The {score} of {name} can't be compared: {why}.")
     first, *others = samples = [Sample.of(found[name], score) for name in names]
     gaps = [None, *differences([(first, other) for other in others])]
-    outline.contenders = [
+    return [
         Contender(
             name=name,
             score=sample.by_seed.mean(),
@@ -215,7 +219,6 @@ def _tested(
         )
         for name, sample, gap in zip(names, samples, gaps, strict=True)
     ]
-    return outline
 
 
 def _form(rows: Sequence[Row]) -> str:

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Sequence
 from io import BytesIO
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -80,9 +81,8 @@ def _inline(picture: Figure | Image.Image) -> str:
 
 def _figures(row: Row) -> TextTable:
     notes = [f"Outdated: {row.outdated} since it was run."] * bool(row.outdated) + caveats(row)
-    return TextTable(
-        "", ["", "test (95%)"], [[name, figure(row, name)] for name in row.test], notes
-    )
+    cells = [[name, figure(row, name)] for name in row.test]
+    return TextTable("", ["", "test (95%)"], cells, notes)
 
 
 def _per_label(row: Row, outcomes: Outcomes) -> TextTable:
@@ -101,11 +101,10 @@ def _by_column(cases: EvaluationSet, probabilities: Array, column: str) -> TextT
     if column not in (known := {name for table in tables for name in table}):
         raise unknown_name("metadata column", column, known)
     values = _grouped(np.array([table.get(column) or "not given" for table in tables]))
-    targets, groups, cells = targets_of(test), np.array([case.group for case in test]), []
-    notes = []
+    cells, notes = [], []
     for value in np.unique(values):
         rows = values == value
-        scores = cases.scorer.report(targets[rows], probabilities[rows], groups[rows], values[rows])
+        scores = cases.figures(probabilities[rows], list(compress(test, rows)))
         cells.append([str(value), str(rows.sum()), figure(scores, cases.score)])
         if why := scores.no_interval.get(cases.score):
             notes.append(f"No interval for {value}: {why}.")
@@ -155,11 +154,8 @@ def _thumbnail(case: EvaluatedImage) -> str:
 
 def _audit(cases: EvaluationSet) -> list[TextTable]:
     found = cases.audit
-    counts = {"all images": found.counts} | found.sources
-    cells = [
-        [name, *map(str, parts.values())]
-        for name, parts in [*counts.items(), *found.labels.items()]
-    ]
+    counts = [("all images", found.counts), *found.sources.items(), *found.labels.items()]
+    cells = [[name, *map(str, parts.values())] for name, parts in counts]
     findings = [[what, str(len(items))] for what, items in found.findings().items()]
     return [
         TextTable("", ["finding", "count"], findings, []),

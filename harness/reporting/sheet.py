@@ -50,9 +50,8 @@ def number(value: float | None) -> str:
 def estimate(value: float | None, interval: tuple[float, float] | None) -> str:
     if interval is None:
         return number(value)
-    return (
-        f"{number(value)} ({interval[0]:.3f}{' to ' if interval[0] < 0 else '-'}{interval[1]:.3f})"
-    )
+    low, high = interval
+    return f"{number(value)} ({low:.3f}{' to ' if low < 0 else '-'}{high:.3f})"
 
 
 def figure(found: Scores, name: str) -> str:
@@ -187,17 +186,12 @@ def _markdown(sheet: TextTable) -> str:
 
 def _latex(sheet: TextTable) -> str:
     def text(cell: str) -> str:
-        return "".join(LATEX.get(character, character) for character in " ".join(cell.split()))
+        return " ".join(cell.split()).translate(str.maketrans(LATEX))
 
     header, *body = (" & ".join(map(text, row)) + r" \\" for row in (sheet.header, *sheet.cells))
     lines = [r"\begin{table}", rf"\caption{{{text(sheet.title)}}}"]
-    lines += [
-        rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}",
-        r"\hline",
-        header,
-        r"\hline",
-    ]
-    lines += [*body, r"\hline", r"\end{tabular}"]
+    lines.append(rf"\begin{{tabular}}{{l{'r' * (len(sheet.header) - 1)}}}")
+    lines += [r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"]
     lines += [rf"\par {text(note)}" for note in sheet.notes]
     return "\n".join([*lines, r"\end{table}", ""])
 

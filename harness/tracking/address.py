@@ -16,10 +16,6 @@ SHORT_PASSWORD = 5
 """Within a longer word, so few characters are there by chance."""
 
 
-def tracking_uri(workspace: Workspace) -> str:
-    return team_uri() or database_uri(workspace.database)
-
-
 def team_uri() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import sqlalchemy
@@ -17,9 +17,9 @@ from harness.storage.locks import locked
 from harness.storage.workspace import Workspace
 from harness.tracking import database
 from harness.tracking.address import (
+    database_uri,
     experiment_prefix,
     team_uri,
-    tracking_uri,
     without_credentials,
     without_password,
 )
@@ -38,7 +38,8 @@ class Client:
     def __init__(self, workspace: Workspace) -> None:
         logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it logs what it then raises
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-        self._workspace, self._uri, self._holding = workspace, tracking_uri(workspace), False
+        self._workspace, self._holding = workspace, False
+        self._uri = team_uri() or database_uri(workspace.database)
         with self.alone(), self._explained():
             if not team_uri():
                 database.migrate(workspace.database)
@@ -48,10 +49,8 @@ class Client:
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
-            with ExitStack() as stack:
-                if not name.endswith("_artifacts"):  # a transfer may take minutes
-                    stack.enter_context(self.alone())
-                stack.enter_context(self._explained())
+            is_transfer = name.endswith("_artifacts")  # it may take minutes, so it holds no lock
+            with nullcontext() if is_transfer else self.alone(), self._explained():
                 return getattr(self._client, name)(*arguments, **options)
 
         return call
