@@ -1,6 +1,6 @@
-"""The jobs of the command line, for Python. Each imports only what it needs.
+"""The commands, as Python functions. Each imports only what it needs.
 
-A mistake raises `harness.errors.UserError`.
+A user's mistake raises `harness.errors.UserError`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,14 +37,14 @@ Where = str | Path
 
 
 class Place(TypedDict, total=False):
-    """The options that every job takes: the work directory, and plugin files to load."""
+    """The options that every function takes: the work directory, and plugin files to load."""
 
     workdir: Where
     plugins: Sequence[Where]
 
 
 class DataOptions(Place, total=False):
-    """The options of a job that reads a benchmark's data, named as on the command line."""
+    """The options of a function that reads a benchmark's data, named as on the command line."""
 
     data: Where | None
     cache_dir: Where | None
@@ -90,11 +90,11 @@ def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOpti
                 raise UserError(f"--{name} goes with --search.")
         from harness.benchmark.table import run_table as run
     from harness.benchmark.setup import open_workspace
-    from harness.tracking.stranded import attended
+    from harness.tracking.stranded import closing_runs
     from harness.training.pretrained import looking_in
 
     workspace = open_workspace(loaded, chosen)
-    with attended(workspace), needing_room(workspace.root), looking_in(workspace.weights):
+    with closing_runs(workspace), needing_room(workspace.root), looking_in(workspace.weights):
         rows = run(loaded, chosen, clock)
     return Report(benchmark=loaded.name, protocol=chosen.protocol, rows=rows)
 
@@ -137,7 +137,7 @@ def audit(benchmark: Where, **options: Unpack[DataOptions]) -> "Audit":
 
 def score(benchmark: Where, predictions: Where, **options: Unpack[DataOptions]) -> Scored:
     """Score anyone's predictions for the test part."""
-    cases = _cases(benchmark, chosen := _options(options))
+    cases = _evaluation_set(benchmark, chosen := _options(options))
     return cases.judge(Workspace.open(chosen.workdir), cases.read(Path(predictions)))
 
 
@@ -150,22 +150,22 @@ def transfer(
     """Score a model on another benchmark. `labels` gives the model's labels for the benchmark's."""
     from harness.inference.transfer import transfer
 
-    model = _model(run, chosen := _options(options))
+    model = _load_model(run, chosen := _options(options))
     workspace = Workspace.find(chosen.workdir, chosen.cache_dir)
-    return transfer(model, _cases(benchmark, chosen), labels or {}, workspace)
+    return transfer(model, _evaluation_set(benchmark, chosen), labels or {}, workspace)
 
 
 def leaderboard(
     benchmark: Where, workdir: Where = DEFAULT_WORKDIR, *, plugins: Sequence[Where] = ()
 ) -> Report:
-    """Every finished result, best first within each league."""
-    return _board(benchmark, _options({"workdir": workdir, "plugins": plugins}))
+    """Every finished result, best first among those with the same protocol, data and score."""
+    return _leaderboard(benchmark, _options({"workdir": workdir, "plugins": plugins}))
 
 
 def compare(
     *names: Where, benchmark: Where | None = None, **options: Unpack[DataOptions]
 ) -> "Comparison":
-    """The first recipe, run or predictions file against each of the others."""
+    """Test the first recipe, run or predictions file against each of the others."""
     from harness.reporting.compare import compare
     from harness.tracking.store import all_results
 
@@ -173,7 +173,7 @@ def compare(
     if benchmark and only_files and not Workspace.find(chosen.workdir).exists:
         # Splitting the data needs a work directory, and a command that only reads leaves none.
         chosen = chosen.model_copy(update={"workdir": Workspace.temporary().root})
-    workspace = _for_reading(chosen.workdir)
+    workspace = _find_workspace(chosen.workdir)
     results = all_results(workspace)
     if benchmark:
         name = _benchmark_name(benchmark, workspace)
@@ -183,7 +183,7 @@ def compare(
         if split not in named and not only_files:
             raise unknown_name("split", split, named)
         results = {key: [r for r in rows if r.split == split] for key, rows in results.items()}
-    cases = (lambda: _cases(benchmark, chosen)) if benchmark else None
+    cases = (lambda: _evaluation_set(benchmark, chosen)) if benchmark else None
     source = _source(benchmark, chosen, workspace) if benchmark else None
     return compare([str(name) for name in names], results, workspace, source, cases)
 
@@ -202,7 +202,7 @@ def report(
     from harness.reporting.report import render
     from harness.tracking.store import Tracker
 
-    board = _board(benchmark, chosen := _options(place), keep=run)
+    board = _leaderboard(benchmark, chosen := _options(place), keep=run)
     tracker = Tracker(Workspace.find(chosen.workdir), board.benchmark)
     page = render(board, tracker, run, by, patient_data)
     with writing(path := Path(out or f"{board.benchmark}-report.html"), force=force) as scratch:
@@ -218,7 +218,7 @@ def predict(
     from harness.inference.thresholds import Rule
 
     rule = Rule.parse(threshold)
-    return predict(_model(run, _options(place)), [Path(path) for path in paths], rule)
+    return predict(_load_model(run, _options(place)), [Path(path) for path in paths], rule)
 
 
 def explain(
@@ -227,7 +227,7 @@ def explain(
     """Grad-CAM and Shapley maps for a label, or for the likeliest one."""
     from harness.inference.explain import explain
 
-    return explain(_model(run, _options(place)), Path(image), label)
+    return explain(_load_model(run, _options(place)), Path(image), label)
 
 
 def export(
@@ -237,7 +237,7 @@ def export(
     from harness.evaluation.evaluation_set import EvaluationSet
     from harness.inference.export import export
 
-    model = _model(run, chosen := _options(place))
+    model = _load_model(run, chosen := _options(place))
     result = model.manifest.result
     record = EvaluationSet.find(Workspace.find(chosen.workdir), result.cases)
     export(model, folder := Path(out or f"model-{result.run_id[:8]}"), record, force=force)
@@ -252,7 +252,7 @@ def clean(
     dry_run: bool = False,
     force: bool = False,
 ) -> "Space":
-    """Free the caches, and with `trained` the weights that only save training again."""
+    """Delete the caches. With `trained`, also the weights that are kept to avoid retraining."""
     from harness.storage.cleaning import clean
 
     chosen = _options({"workdir": workdir, "cache_dir": cache_dir})
@@ -262,7 +262,7 @@ def clean(
 
 
 def plugins(**place: Unpack[Place]) -> "Catalogue":
-    """What is installed."""
+    """List the installed components and benchmarks."""
     from harness.catalogue import catalogue
 
     _options(place)
@@ -284,7 +284,7 @@ def check(name: str | None = None, **options: Unpack[DataOptions]) -> "Checked":
 
 
 def _options(options: Mapping[str, Any]) -> Options:
-    """Also loads the plugin files that they name."""
+    """Validate the options, and load the plugin files that they name."""
     try:
         chosen = Options.model_validate(options)
     except ValidationError as error:
@@ -294,7 +294,8 @@ def _options(options: Mapping[str, Any]) -> Options:
     return chosen
 
 
-def _for_reading(workdir: Where) -> Workspace:
+def _find_workspace(workdir: Where) -> Workspace:
+    """The work directory, for reading only. Tells the user if there is none."""
     from harness.tracking.address import team_uri
 
     if not (workspace := Workspace.find(workdir)).exists and not team_uri():
@@ -303,7 +304,7 @@ def _for_reading(workdir: Where) -> Workspace:
 
 
 def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
-    """Results can be reviewed by name, without the benchmark's file."""
+    """The benchmark's name. If it has stored results, its file is not needed."""
     from harness.tracking.store import has_experiment
 
     is_file = Path(benchmark).suffix.lower() == ".toml"
@@ -312,18 +313,18 @@ def _benchmark_name(benchmark: Where, workspace: Workspace) -> str:
     return load_benchmark(benchmark).name
 
 
-def _board(benchmark: Where, options: DataSelection, keep: str | None = None) -> Report:
+def _leaderboard(benchmark: Where, options: DataSelection, keep: str | None = None) -> Report:
     from harness.reporting.current import Results
     from harness.reporting.leaderboard import rank
     from harness.tracking.store import Tracker
 
-    name = _benchmark_name(benchmark, workspace := _for_reading(options.workdir))
+    name = _benchmark_name(benchmark, workspace := _find_workspace(options.workdir))
     tracker, source = Tracker(workspace, name), _source(benchmark, options, workspace)
     return rank(name, Results(tracker, tracker.rows(), source).rows, keep)
 
 
 def _source(benchmark: Where, options: DataSelection, workspace: Workspace) -> "Source | None":
-    """The benchmark's data, if the user has named a folder or a file that names one."""
+    """Where to read today's labels, if `--data` or the benchmark's file names a folder."""
     from harness.data.prepare import locate
     from harness.evaluation.evaluation_set import Source
 
@@ -336,7 +337,7 @@ def _source(benchmark: Where, options: DataSelection, workspace: Workspace) -> "
     return Source(dataset=dataset.spec(), folder=folder)
 
 
-def _cases(benchmark: Where, options: DataSelection) -> "EvaluationSet":
+def _evaluation_set(benchmark: Where, options: DataSelection) -> "EvaluationSet":
     from harness.benchmark.setup import load_data, load_scorer, open_workspace
     from harness.data.audit import audit
     from harness.evaluation.evaluation_set import EvaluationSet
@@ -347,7 +348,7 @@ def _cases(benchmark: Where, options: DataSelection) -> "EvaluationSet":
     return EvaluationSet.of(data, audit(data), load_scorer(loaded, data.task))
 
 
-def _model(run: Where, options: DataSelection) -> "SavedModel":
+def _load_model(run: Where, options: DataSelection) -> "SavedModel":
     from harness.inference.locate import model_folder
     from harness.inference.saved import SavedModel
 

@@ -16,7 +16,7 @@ class Listed(BaseModel):
     module: str
     tasks: list[str]
     parameters: dict[str, str]
-    """With their defaults."""
+    """Each parameter's default value, or `required`."""
     space: dict[str, str]
 
 

@@ -13,23 +13,23 @@ SCORING = 2
 
 
 class Jackknife(BaseModel):
-    """What a paired test needs to know about a score."""
+    """A score's jackknife over patients, which a paired test between models needs."""
 
     influences: list[float]
-    """Each block of patients' part in its error. All models get the same blocks."""
+    """How much each block of patients adds to the score's error. All models get the same blocks."""
     step: float
-    """How far one more wrong image would lower it."""
+    """How far one more wrongly predicted image would lower the score."""
 
 
 class Scores(BaseModel):
-    """Figures on the test part. They are empty if it was left unscored."""
+    """A model's figures on the test part, with intervals. Empty if that part wasn't scored."""
 
     test: Figures = {}
     interval: dict[str, tuple[float, float] | None] = {}
     no_interval: dict[str, str] = {}
-    """Why, for each figure that has a value but no interval."""
+    """For each figure that has a value but no interval, the reason."""
     undefined: dict[str, list[str]] = {}
-    """For each average, the labels that it leaves out because it is undefined for them."""
+    """For each average over labels, the labels that are left out because it is undefined there."""
     per_label: dict[str, Figures] = {}
     per_source: dict[str, Figures] = {}
     warnings: list[str] = []
@@ -37,20 +37,20 @@ class Scores(BaseModel):
     notes: list[str] = []
     """What the reader must know about the data."""
     jackknife: Jackknife | None = Field(None, exclude=True, repr=False)
-    """Like the warnings, it is the validation part's if the test part was left unscored."""
+    """If the test part wasn't scored, this and `warnings` describe the validation part."""
 
 
 class Scored(Scores):
     """Figures for predictions that were made elsewhere."""
 
     images: int = 0
-    """How many test images count in them."""
+    """The number of test images that have a label, and so count in the figures."""
     unlabelled: list[str] = []
-    """Test images with a blank label, which counts in no figure."""
+    """The ids of test images that have a blank label. Blank labels count in no figure."""
 
 
 class Difference(BaseModel):
-    """One score less another, on the same images."""
+    """The difference between two scores on the same images, with its 95% interval."""
 
     value: float
     interval: tuple[float, float]
@@ -61,17 +61,18 @@ class Difference(BaseModel):
 
 
 class League(NamedTuple):
-    """What rows must have in common to rank together."""
+    """A group of results that can be ranked together, because they share all of these fields."""
 
     protocol: Protocol
     folds: int
     version: int
     data: str
+    """The data's fingerprint."""
     score: str
 
 
 class Row(Scores):
-    """One finished recipe, or the model that a search chose."""
+    """One result on a leaderboard: a recipe's model, or the model that a search chose."""
 
     name: str
     title: str = ""
@@ -83,17 +84,17 @@ class Row(Scores):
     version: int
     fingerprint: str
     fold: tuple[int, int] | None = None
-    """Which of how many. The fold then stands in for the test part."""
+    """In cross-validation, the fold's number and the number of folds. It acts as the test part."""
     split: str = ""
     """The split's name, if it has one."""
     cases: str = ""
-    """The key of the work directory's record of the data."""
+    """The key under which the work directory stores this result's `EvaluationSet`."""
     search_id: str = ""
     seed: int
     method: str = ""
     """A key of the recipe or search, the same for every seed."""
     score: str
-    """The name of the figure that ranks."""
+    """The name of the figure by which results are ranked."""
     logged_at: float = 0.0
     seconds: float = 0.0
     parameters: int = 0
@@ -122,7 +123,7 @@ class Row(Scores):
 
 
 class RepeatSummary(BaseModel):
-    """One recipe over several seeds or folds."""
+    """The mean and standard deviation of one recipe's figures over several seeds or folds."""
 
     name: str
     run_ids: list[str]
@@ -150,10 +151,10 @@ class Report(BaseModel):
             if row.status == "finished":
                 same = row.name, row.method, row.league, bool(row.test)
                 repeats[same].setdefault((row.seed, row.fold), row)
-        return [_spread(list(rows.values())) for rows in repeats.values() if len(rows) > 1]
+        return [_summarise(list(rows.values())) for rows in repeats.values() if len(rows) > 1]
 
 
-def _spread(rows: list[Row]) -> RepeatSummary:
+def _summarise(rows: list[Row]) -> RepeatSummary:
     figures = [row.test or row.validation for row in rows]
     columns = {name: [v for f in figures if (v := f.get(name)) is not None] for name in figures[0]}
     defined = {name: values for name, values in columns.items() if len(values) == len(rows)}

@@ -44,7 +44,7 @@ def main() -> None:
 
 
 def _run(options: list[str]) -> tuple[int, str]:
-    """The exit status, and what went wrong, which stderr has been told."""
+    """Run the command. Returns its exit status, and the error message that went to stderr."""
     try:
         _refuse_empty(options)
         app()

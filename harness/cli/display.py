@@ -32,6 +32,7 @@ Lines = Iterator[RenderableType]
 
 
 def show(result: M, as_json: bool, render: Callable[[M], Lines]) -> None:
+    """Print a command's result: as JSON, or as the lines that `render` makes of it."""
     with printing():
         if as_json:
             print(result.model_dump_json(indent=1))

@@ -14,55 +14,59 @@ STDOUT, STDERR = 1, 2
 
 
 @dataclass
-class _Results:
+class _Output:
+    """The stream that the command's result goes to, and whether a result has been printed."""
+
     stream: TextIO | None = None
     printed: bool = False
 
 
-_results = _Results()
+_output = _Output()
 
 
 @contextmanager
 def reserved_stdout() -> Iterator[None]:
-    """What plugins, their child processes and C libraries print goes to stderr instead."""
+    """Keep stdout for the result. What plugins, subprocesses and C code print goes to stderr."""
     with ExitStack() as stack:
         stream = sys.stdout
         if sys.__stdout__ and stream is sys.__stdout__:
-            stream = stack.enter_context(_diverted(sys.__stdout__))
-        _results.stream, _results.printed = stream, False
-        stack.callback(setattr, _results, "stream", None)
+            stream = stack.enter_context(_stdout_to_stderr(sys.__stdout__))
+        _output.stream, _output.printed = stream, False
+        stack.callback(setattr, _output, "stream", None)
         stack.enter_context(redirect_stdout(sys.stderr))
         yield
 
 
 def emit(text: str) -> None:
+    """Print the text as the command's result."""
     with printing():
         print(text, end="")
 
 
 def show_written(path: Path, as_json: bool, text: str = "", **details: object) -> None:
-    """The result of a command that writes a file or folder. By default, the text is its path."""
+    """Print the result of a command that wrote a file or folder. `text` defaults to its path."""
     document = {"path": str(path), **details}
     emit(f"{json.dumps(document, indent=1) if as_json else text or path}\n")
 
 
 def show_error(message: str, status: int) -> None:
-    """The JSON document of a command that ended without a result."""
-    if not _results.printed:
+    """Print an error as a JSON document, unless a result has been printed already."""
+    if not _output.printed:
         emit(json.dumps({"error": message, "exit_code": status}, indent=1) + "\n")
 
 
 @contextmanager
 def printing() -> Iterator[None]:
-    with redirect_stdout(_results.stream or sys.stdout):
+    """Within this block, `print` reaches the real stdout, even inside `reserved_stdout`."""
+    with redirect_stdout(_output.stream or sys.stdout):
         yield
-        _results.printed = True
+        _output.printed = True
         sys.stdout.flush()
 
 
 @contextmanager
-def _diverted(stdout: TextIO) -> Iterator[TextIO]:
-    """Points the descriptor at stderr, and gives a stream to where it pointed before."""
+def _stdout_to_stderr(stdout: TextIO) -> Iterator[TextIO]:
+    """Redirect file descriptor 1 to stderr, and yield a stream to the original stdout."""
     stdout.flush()
     kept = os.fdopen(os.dup(STDOUT), "w", encoding=stdout.encoding, errors=stdout.errors)
     os.dup2(STDERR, STDOUT)
@@ -73,10 +77,11 @@ def _diverted(stdout: TextIO) -> Iterator[TextIO]:
         os.dup2(kept.fileno(), STDOUT)
         with suppress(BrokenPipeError):
             kept.close()
-        atexit.register(_divert_for_good)  # the last to be registered runs first
+        atexit.register(_redirect_at_exit)  # the last to be registered runs first
 
 
-def _divert_for_good() -> None:
+def _redirect_at_exit() -> None:
+    """Keep what other exit handlers print off stdout."""
     with suppress(OSError):
         sys.stdout.flush()
     os.dup2(STDERR, STDOUT)

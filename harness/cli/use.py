@@ -86,7 +86,7 @@ def export(
 
 
 def _require_file(out: Path, force: bool) -> None:
-    """Before the work, which may be long."""
+    """Check that `out` can be written as a file, before starting work that may be long."""
     from harness.storage.outputs import require_replaceable
 
     if out.is_dir():

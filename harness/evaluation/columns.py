@@ -28,13 +28,16 @@ def probability_columns(labels: Sequence[str]) -> list[str]:
 
 
 def find_columns(header: Sequence[str], labels: Sequence[str], path: Path) -> list[int]:
-    """The places of the id and of each label. Case and spaces count only where they must."""
+    """The positions in `header` of the id column, and then of each label's column.
+
+    Exact names are matched first. The remaining labels are matched ignoring case and spaces.
+    """
     free = dict(enumerate(header))
     if (id_place := next((i for i in free if folded_name(free[i]) == ID), None)) is None:
         raise unknown_name(f"column of {path}", ID, header)
     del free[id_place]
     ours, found = probability_columns(labels), dict[int, int]()
-    for form in _tidy, folded_name:
+    for form in _normalised, folded_name:
         for names in [*map(as_text, ours)], [*map(as_text, labels)], labels:
             wanted, offered = defaultdict(list), defaultdict(list)
             for label, name in enumerate(names):
@@ -44,7 +47,7 @@ def find_columns(header: Sequence[str], labels: Sequence[str], path: Path) -> li
                 offered[form(name)].append(place)
             for name in [name for name in wanted if name in offered]:
                 alike, places = wanted[name], offered[name]
-                if ours[alike[0]] != labels[alike[0]]:  # any later one is the other column
+                if ours[alike[0]] != labels[alike[0]]:  # a later one is not a label's column
                     places = places[: len(alike)]
                 if len(places) != len(alike) or (form is folded_name and len(alike) > 1):
                     raise UserError(
@@ -63,6 +66,6 @@ def find_columns(header: Sequence[str], labels: Sequence[str], path: Path) -> li
     return [id_place, *(found[label] for label in range(len(labels)))]
 
 
-def _tidy(name: str) -> str:
-    """As a header reads once a table has been read."""
+def _normalised(name: str) -> str:
+    """The name as `read_table` gives it in a header: in Unicode's NFC, with single spaces."""
     return " ".join(unicodedata.normalize("NFC", name).split())

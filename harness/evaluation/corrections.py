@@ -23,6 +23,8 @@ NEW_LABELS = "the set of labels has changed"
 
 
 class _Labels(NamedTuple):
+    """The labels of a dataset, as read from one place."""
+
     task: Task
     ids: list[str]
     targets: Array
@@ -31,15 +33,17 @@ class _Labels(NamedTuple):
 
 
 class Corrections:
-    """A benchmark's records of its data, set against today's labels.
+    """Compares the labels that results were scored with to the dataset's current labels.
 
-    Those are read from where a record's were, then from where the newest like record's were, and
-    then from `source`; the last to list an image counts. `rows` come newest first.
+    A *record* is a result's stored `EvaluationSet`. Current labels are read from up to three
+    places: the record's own data folder, the folder of the newest record with the same task and
+    dataset settings, and `source`. The last one that lists an image decides. `rows` come newest
+    first.
     """
 
     def __init__(self, workspace: Workspace, rows: Sequence[Row], source: Source | None) -> None:
         self._source, self._read, self._digest = source, cache(_read), cache(_digest)
-        # A setting such as dataset.label=dme gives other labels, and corrects nothing.
+        # A setting such as dataset.label=dme selects other labels, which is not a correction.
         self._settings = {
             row.cases: [change for change in row.changes if change.startswith("dataset")]
             for row in rows
@@ -51,7 +55,7 @@ class Corrections:
             say("To check these results against today's labels, name the benchmark's file.")
 
     def changes(self, key: str) -> str:
-        """How the labels have changed since that record, or nothing."""
+        """A phrase that says how the labels have changed since this record. Empty if not."""
         record = self.records[key]
         then, now = (_comparable(targets_of(one.cases)) for one in (record, self.now(key)))
         if count := int((then != now).any(axis=1).sum()):
@@ -71,7 +75,11 @@ class Corrections:
         return record.model_copy(update={"cases": cases})
 
     def _correct(self, targets: Array, record: EvaluationSet, today: _Labels) -> None:
-        """An id may pass to another image. So where ids show a change, content decides."""
+        """Write today's labels into `targets`.
+
+        An id may have been given to another image since. So where the labels under an id differ,
+        the image is looked up by its file's digest.
+        """
         table = pd.DataFrame(today.targets, today.ids, list(today.task.labels))
         labels = table.reindex(columns=list(record.task.labels), fill_value=0).to_numpy(copy=True)
         labels[np.isnan(today.targets).all(axis=1)] = np.nan
@@ -89,6 +97,7 @@ class Corrections:
                 targets[place] = labels[found.get((case.digest, case.id), found[case.digest])]
 
     def _today(self, key: str) -> list[_Labels]:
+        """This record's current labels from each place that has them, the deciding one last."""
         record, settings = self.records[key], self._settings[key]
         newest = next(
             other
@@ -106,10 +115,12 @@ class Corrections:
 
 
 def _comparable(targets: Array) -> Array:
+    """Blank labels become -1, since NaN doesn't equal itself."""
     return np.asarray(np.nan_to_num(targets, nan=-1))
 
 
 def _read(source_json: str) -> _Labels | None:
+    """None if the labels can't be read. It takes JSON so that calls can be cached."""
     source = Source.model_validate_json(source_json)
     if not source.folder.is_dir():
         return None

@@ -52,14 +52,17 @@ class EvaluatedImage(BaseModel):
 
 
 class Source(BaseModel):
-    """Where a dataset's labels are read from."""
+    """A dataset and its folder, from which the labels can be read again."""
 
     dataset: dict[str, Any]
     folder: Path
 
 
 class EvaluationSet(BaseModel):
-    """Every image that was used. It stays in the work directory, since it names patients' files."""
+    """The images, labels and metrics with which a result was scored.
+
+    It names patients' files, so it stays in the work directory and never goes to MLflow.
+    """
 
     fingerprint: str
     task: Task
@@ -125,6 +128,7 @@ class EvaluationSet(BaseModel):
         return [case for case in self.cases if case.part == name]
 
     def read(self, path: Path) -> Array:
+        """Read a predictions file for the test part."""
         return read_predictions(path, [case.id for case in self.part("test")], self.task)
 
     def judge(
@@ -134,18 +138,19 @@ class EvaluationSet(BaseModel):
         scored: Sequence[EvaluatedImage] = (),
         targets: Array | None = None,
     ) -> Scored:
-        """Score predictions for the test part, or for those cases, and count that it was done.
+        """Score predictions for `scored`, by default the test part, and record the scoring.
 
-        The same predictions count once, however often they are scored.
+        The report says how often the test part was scored. The same predictions count once.
         """
         scored = scored or self.part("test")
-        (folder := self._tally(workspace)).mkdir(parents=True, exist_ok=True)
+        (folder := self._scorings_folder(workspace)).mkdir(parents=True, exist_ok=True)
         (folder / key_of(probabilities.astype(np.float32).tolist())).touch()
         return self.figures(probabilities, scored, targets)
 
     def figures(
         self, probabilities: Array, scored: Sequence[EvaluatedImage], targets: Array | None = None
     ) -> Scored:
+        """Score predictions for these images, without recording a scoring of the test part."""
         groups, sources = np.array([c.group for c in scored]), np.array([c.source for c in scored])
         targets = targets_of(scored) if targets is None else targets
         scores = self.scorer.report(targets, probabilities, groups, sources)
@@ -156,9 +161,10 @@ class EvaluationSet(BaseModel):
         )
 
     def scorings(self, workspace: Workspace) -> int:
-        return len(list(self._tally(workspace).glob("*")))
+        """How many different sets of predictions have been scored on this test part."""
+        return len(list(self._scorings_folder(workspace).glob("*")))
 
-    def _tally(self, workspace: Workspace) -> Path:
+    def _scorings_folder(self, workspace: Workspace) -> Path:
         return workspace.scorings / key_of(sorted(case.digest for case in self.part("test")))
 
 

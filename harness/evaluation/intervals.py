@@ -21,34 +21,34 @@ MOST_BLOCKS = 200
 
 
 class Estimate(NamedTuple):
-    """A figure's value, and what becomes of it when the sample changes a little."""
+    """A figure's value, and its values on slightly changed samples, which give its interval."""
 
     value: Array
     cautious: Array
-    """On the low side where labels are rare or absent."""
+    """The value computed so as to err low where labels are rare or absent."""
     extended: Array
-    """With one more image, for each way in which that can be right or wrong."""
+    """The values with one image added: one for each way in which it could be right or wrong."""
     left_out: Array
-    """Without each block of patients."""
+    """The values with each block of patients left out in turn."""
 
     @property
     def influences(self) -> Array:
-        """Each block's part in the error. Their squares add up to the jackknife's variance."""
+        """Each block's contribution to the error. Their squares sum to the jackknife variance."""
         count = len(self.left_out)
         return np.asarray((self.left_out.mean() - self.left_out) * math.sqrt(1 - 1 / count))
 
     @property
     def step(self) -> float:
-        """How far one more wrong image typically lowers it."""
+        """How far one more wrongly predicted image typically lowers the figure."""
         falls = self.value - self.extended
         return float(np.median(falls[falls > 1e-12])) if (falls > 1e-12).any() else 0.0
 
     def interval(self, limits: tuple[float, float]) -> tuple[float, float] | None:
-        """None if it has no end, or if the figure is undefined without one of the blocks.
+        """The 95% interval. None if it is unbounded, or if a left-out value is undefined.
 
         Each end is a quantile of the beta distribution with the mean and variance that the figure
-        has after the one more image that is most against it. For a plain share, that is close to
-        Clopper and Pearson's interval.
+        has after adding the image that moves it furthest that way. For a plain proportion, that is
+        close to the Clopper-Pearson interval.
         """
         scale = _Scale(*limits)
         scaled = Estimate(*map(scale.to_share, self))
@@ -68,7 +68,7 @@ class Estimate(NamedTuple):
 def estimates(
     compute: Callable[[Outcomes], dict[str, Array]], plain: Outcomes, groups: Array
 ) -> dict[str, Estimate]:
-    """For each figure that `compute` gives. `groups` has a number for each image's patient."""
+    """An `Estimate` of each figure that `compute` gives. `groups` numbers each image's patient."""
     labelled = np.asarray(~np.isnan(plain.targets).all(axis=1))
     patients, patient_of = np.unique(groups[labelled], return_inverse=True)
     images_each = len(patient_of) / len(patients) if len(patients) else 1
@@ -89,7 +89,10 @@ def _without_blocks(labelled: Array, patient_of: Array) -> Array:
 
 
 def _extended(plain: Outcomes, weight: float) -> Outcomes:
-    """With imagined images. Each weighting counts one of them, as much as a patient counts."""
+    """The outcomes with made-up images added, both rightly and wrongly predicted.
+
+    Each row of the weights includes one of them, with the weight of an average patient.
+    """
     one_hot = np.eye(len(plain.task.labels))
     # An image of an absent label would bring that label into the averages.
     present = np.flatnonzero((plain.targets == 1).any(axis=0))
@@ -115,7 +118,7 @@ def _extended(plain: Outcomes, weight: float) -> Outcomes:
 
 
 class _Scale(NamedTuple):
-    """Maps a figure onto 0..1, unless it has no lower limit."""
+    """A mapping of a figure's range onto 0..1. A figure with no lower limit is left as it is."""
 
     low: float
     high: float

@@ -16,7 +16,7 @@ from harness.interfaces.task import Array
 
 
 def plain_text() -> AbstractContextManager[None]:
-    """A label with dollar signs is still text."""
+    """A context in which matplotlib doesn't read dollar signs in a label's name as maths."""
     return rc_context({"text.parse_math": False})
 
 
@@ -42,8 +42,8 @@ def save_plots(outcomes: Outcomes, title: str, folder: Path) -> None:
             figure.savefig(folder / f"{name}.png")
 
 
-def _shown(outcomes: Outcomes) -> range:
-    """The columns of all labels, or of two classes the positive one's."""
+def _plotted_columns(outcomes: Outcomes) -> range:
+    """Every label's column, or only the positive class's if there are two classes."""
     return range(outcomes.task.binary, len(outcomes.task.labels))
 
 
@@ -68,7 +68,8 @@ def _curves(
     figure, axes = new_figure(9, 6, title=title, xlabel=axis_names[0], ylabel=axis_names[1])
     axes.set_prop_cycle(color=colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
     lines, names = [], []
-    for column in filter(lambda column: np.isfinite(outcomes.auc[0, column]), _shown(outcomes)):
+    defined = np.isfinite(outcomes.auc[0])
+    for column in filter(lambda column: defined[column], _plotted_columns(outcomes)):
         known = ~np.isnan(outcomes.targets[:, column])
         points = curve(outcomes.targets[known, column], outcomes.scores[known, column])
         lines += axes.plot(*points, linewidth=1.2)
@@ -78,15 +79,15 @@ def _curves(
 
 
 def _calibration(outcomes: Outcomes, title: str) -> Figure:
-    task, columns = outcomes.task, _shown(outcomes)
+    task, columns = outcomes.task, _plotted_columns(outcomes)
     targets, probabilities = outcomes.targets[:, columns], outcomes.probabilities[:, columns]
     known = ~np.isnan(targets)
-    seen, said = calibration_curve(targets[known], probabilities[known], pos_label=1, n_bins=10)
+    true, mean = calibration_curve(targets[known], probabilities[known], pos_label=1, n_bins=10)
     which = f" of {task.labels[1]}" if task.binary else ", over all labels"
     xlabel = f"Predicted probability{which}"
     figure, axes = new_figure(5, 5, title=title, xlabel=xlabel, ylabel="Share positive")
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-    axes.plot(said, seen, "o-")
+    axes.plot(mean, true, "o-")
     return figure
 
 

@@ -13,17 +13,17 @@ from harness.interfaces.task import Array, Task
 from harness.results import Figures, Jackknife, Scores
 
 MOST_LEFT_OUT = 1 / 3
-"""An average that lacks more labels says too little about all of them to have an interval."""
+"""An average that is undefined for more than this share of the labels gets no interval."""
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Computes a benchmark's metrics. `primary` names the figure that ranks models."""
+    """A benchmark's metrics, applied to predictions for its task."""
 
     task: Task
     metrics: tuple[Metric, ...]
     primary: str
-    """The figure that chooses and ranks models."""
+    """The name of the figure by which models are chosen and ranked."""
 
     def __post_init__(self) -> None:
         targets = np.eye(len(self.task.labels))
@@ -37,7 +37,7 @@ class Scorer:
         return float(self._compute(self.outcomes(targets, probabilities))[self.primary][0])
 
     def resampled(self, targets: Array, probabilities: Array, groups: Array, count: int) -> Array:
-        """The primary figure on the plain sample, then on that many resamples of whole groups."""
+        """The primary figure, followed by its value on `count` bootstrap resamples of groups."""
         outcomes = Outcomes(self.task, targets, probabilities, resamples(groups, count))
         return self._compute(outcomes)[self.primary]
 
@@ -84,7 +84,7 @@ class Scorer:
 
 
 def resamples(groups: Array, times: int) -> Array:
-    """Image weights: the plain sample, then the resamples. Every model gets the same ones."""
+    """Image weights: all ones, then a row for each bootstrap resample. The seed is fixed."""
     distinct, member_of = np.unique(groups, return_inverse=True)
     count = len(distinct)
     drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), times)

@@ -1,4 +1,4 @@
-"""Noticing a model that is of no use, whatever its score."""
+"""Warnings for a model that is no better than chance, or predicts the same for every image."""
 
 import numpy as np
 import pandas as pd
@@ -7,8 +7,8 @@ from harness.errors import first_few
 from harness.interfaces.outcomes import Outcomes, safe_ratio
 from harness.interfaces.task import Array
 
-BEYOND_CHANCE = 1.96
-"""Standard errors."""
+CRITICAL_Z = 1.96
+"""A model beats chance if its AUCs are more than this many standard errors above it."""
 
 
 def warnings_of(outcomes: Outcomes, groups: Array) -> list[str]:
@@ -36,4 +36,4 @@ def _beats_chance(outcomes: Outcomes, groups: Array) -> bool:
     variance = np.sum((truth.T @ truth) * (said.T @ said)) / (len(truth) - 1)
     sizes = np.unique(groups, return_counts=True)[1]  # a patient's images may all say the same
     variance *= (sizes @ sizes) / sizes.sum()
-    return bool(np.sum(truth * said) > BEYOND_CHANCE * np.sqrt(variance))
+    return bool(np.sum(truth * said) > CRITICAL_Z * np.sqrt(variance))

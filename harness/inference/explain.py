@@ -19,21 +19,21 @@ from harness.storage.files import writing
 from harness.training import hardware
 
 REGIONS = 6
-"""Along each side, for Shapley values."""
+"""For Shapley values, the image is cut into this many regions along each side."""
 ORDERS = 4
-"""Random orders in which the regions are revealed."""
+"""The number of random orders of the regions over which Shapley values are averaged."""
 
 
 @dataclass(frozen=True)
 class Maps:
-    """One member's, each [size, size], over the image as that member saw it."""
+    """One member's attribution maps, each [size, size], and the preprocessed image they cover."""
 
     title: str
     image: Image
     grad_cam: Array | None
     """None if no backbone has a `cam_layer`."""
     shapley: Array
-    """What each region adds to the label's log-odds, against that region blurred."""
+    """What each region adds to the label's log-odds, compared with a blurred copy of it."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Explanation:
 
 
 def explain(model: SavedModel, path: Path, label: str | None) -> Explanation:
-    """For `label`, or else the likeliest one."""
+    """Explain the model's probability for `label`, or by default for its likeliest label."""
     labels = model.task.labels
     if label is not None and label not in labels:
         raise unknown_name("label", label, labels)

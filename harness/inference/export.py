@@ -38,39 +38,39 @@ CHECKPOINT_FOLDER = re.compile(r"(?<=weights=).*[/\\]")
 
 
 def export(model: SavedModel, out: Path, record: EvaluationSet | None, *, force: bool) -> None:
-    """`record` is of the model's data, if the work directory has that."""
+    """Write the model to `out`. `record` describes its data, if the work directory has that."""
     if out.is_file():
         raise UserError(f"{out} exists already, as a file. Name a folder with --out.")
     with writing(out, force=force) as folder:
         members = model.members
         logging.getLogger("mlflow").setLevel(logging.ERROR)
-        needed = _needed(modules := _modules(model))
-        loose = [file for file in registry().files if module_name(file) in modules]
-        code = {str(f) for file in loose for f in own_files(sys.modules[module_name(file)])}
+        needed = _distributions(modules := _modules(model))
+        files = [file for file in registry().files if module_name(file) in modules]  # --plugin
+        code = {str(f) for file in files for f in own_files(sys.modules[module_name(file)])}
         pyfunc.save_model(
             str(folder),
             loader_module="harness.using.pyfunc",
             pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in needed],
             code_paths=sorted(code) or None,
-            metadata={"plugins": [file.name for file in loose]},
+            metadata={"plugins": [file.name for file in files]},
         )
         model.manifest.result = rescored(model.manifest.result, model.folder, record)
         (manifest := _without_folders(model)).save(folder)
         for file in model.folder.glob("*.safetensors"):
             shutil.copyfile(file, folder / file.name)
-        if not (folder / REFERENCE).exists():  # from now on, at least, a change is noticed
+        if not (folder / REFERENCE).exists():  # an older model: record its outputs now
             model.trace(reference := Recorder(), members)
             save_reference(folder, reference.arrays)
         gaps = []
         for number, member in enumerate(members):
             say(f"Writing ONNX for {member.recipe.title}")
             gaps.append(_onnx(member, weights_path(folder, number).with_suffix(".onnx")))
-        card = _card(model, manifest, gaps, needed, loose)
+        card = _card(model, manifest, gaps, needed, files)
         (folder / "README.md").write_text(card, encoding="utf-8")
 
 
 def _without_folders(model: SavedModel) -> Manifest:
-    """The manifest, with only the names of the checkpoints that its backbones started from."""
+    """A copy of the manifest in which checkpoints have file names instead of local paths."""
     manifest = model.manifest.model_copy(deep=True)
     for member, recipe in zip(manifest.members, model.recipes, strict=True):
         _name_checkpoints(member.recipe, recipe)
@@ -88,28 +88,32 @@ def _name_checkpoints(table: dict[str, Any], recipe: Recipe) -> None:
 
 
 def _modules(model: SavedModel) -> set[str]:
-    """The top-level modules that its components come from."""
+    """The top-level modules that the model's components come from."""
     used = [component for recipe in model.recipes for component in recipe.components()]
     return {type(c).__module__.partition(".")[0] for c in (*used, model.ensembler) if c}
 
 
-def _needed(modules: set[str]) -> list[str]:
+def _distributions(modules: set[str]) -> list[str]:
+    """The packages that an export needs: `REQUIRED`, and those that provide these modules."""
     points = entry_points(group="harness")
     own = [p.dist.name for p in points if p.dist and p.module.partition(".")[0] in modules]
     return list(dict.fromkeys([*REQUIRED, *own]))
 
 
 def _onnx(member: SavedMember, path: Path) -> float:
-    """Returns how far its probabilities are from PyTorch's, on a batch of another size."""
+    """Write the member as ONNX, and check it on a batch of another size.
+
+    Returns the largest difference between its probabilities and PyTorch's.
+    """
     size, rng = member.recipe.image_size, np.random.default_rng(0)
-    trial, check = (rng.random((count, 3, size, size), dtype=np.float32) for count in (2, 3))
+    example, check = (rng.random((count, 3, size, size), dtype=np.float32) for count in (2, 3))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         expected = member.cpu()(torch.from_numpy(check)).numpy()
         try:
             torch.onnx.export(
                 member,
-                (torch.from_numpy(trial),),
+                (torch.from_numpy(example),),
                 path,
                 input_names=["images"],
                 output_names=["probabilities"],
@@ -132,7 +136,7 @@ def _onnx(member: SavedMember, path: Path) -> float:
 
 
 def _card(
-    model: SavedModel, manifest: Manifest, gaps: list[float], needed: list[str], loose: list[Path]
+    model: SavedModel, manifest: Manifest, gaps: list[float], needed: list[str], files: list[Path]
 ) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, ""),
@@ -149,5 +153,5 @@ def _card(
         estimate=estimate,
         caveats=caveats,
         needed=needed,
-        loose=[file.name for file in loose],
+        plugin_files=[file.name for file in files],
     )

@@ -11,7 +11,10 @@ from harness.tracking.address import team_uri
 
 
 def model_folder(run: str | Path, workdir: Path) -> Path:
-    """`run` is an exported folder, or a run's id. The start of a local one will do."""
+    """The folder of a saved model, which is downloaded if it is only on the team's server.
+
+    `run` is an exported folder or a run's id. For a local run, the start of its id is enough.
+    """
     if Path(run).is_dir():
         return Path(run)
     if not re.fullmatch("[0-9a-f]{6,32}", name := str(run)):

@@ -39,6 +39,7 @@ class Predictions:
 
 
 def thresholds_of(model: SavedModel, rule: Rule) -> list[Threshold]:
+    """Fit the model's thresholds on its stored validation predictions."""
     if not (validation := Evidence.load(model.folder, "validation")):
         raise UserError(f"{model.folder} lacks validation.safetensors.")
     return fit_thresholds(model.task, rule, validation, Evidence.load(model.folder, "test"))

@@ -32,7 +32,10 @@ IMAGES_AT_ONCE = 64
 
 
 class SavedMember(nn.Module):
-    """From preprocessed RGB in 0..1, [batch, 3, size, size], to probabilities."""
+    """One network of a saved model.
+
+    It maps preprocessed RGB in 0..1, [batch, 3, size, size], to probabilities.
+    """
 
     def __init__(self, recipe: Recipe, task: Task, weights: Path) -> None:
         super().__init__()
@@ -64,17 +67,18 @@ class SavedMember(nn.Module):
             raise changed(what, f"no longer fits its weights ({first_few(keys, 3)})") from None
 
     def forward(self, images: Tensor, precise: bool = False) -> Tensor:
-        """`precise` gives doubles on the CPU."""
+        """With `precise`, the probabilities are float64 and on the CPU."""
         found = self.one_view(images, precise)
         if self.recipe.flip_at_test:
             return (found + self.one_view(images.flip(3), precise)) / 2
         return found
 
     def one_view(self, images: Tensor, precise: bool) -> Tensor:
-        return self._read([body(images) for body in self.network.bodies], images, precise)
+        """Probabilities without test-time flipping."""
+        return self._probabilities([body(images) for body in self.network.bodies], images, precise)
 
     def predict(self, pixels: Array, shared: dict[object, Features]) -> Array:
-        """`shared` holds what other members' frozen backbones have made of the same files."""
+        """`shared` caches frozen backbones' features of this batch, for other members to reuse."""
         recipe, images = self.recipe, hardware.as_images(torch.from_numpy(pixels))
         if not recipe.frozen or recipe.flip_at_test:
             return np.asarray(self(images, precise=True))
@@ -82,16 +86,16 @@ class SavedMember(nn.Module):
         for key, body in zip(keys, self.network.bodies, strict=True):
             if key not in shared:
                 shared[key] = body(images)
-        return np.asarray(self._read([shared[key] for key in keys], images, precise=True))
+        return np.asarray(self._probabilities([shared[key] for key in keys], images, precise=True))
 
-    def _read(self, found: Sequence[Features], images: Tensor, precise: bool) -> Tensor:
-        if self.recipe.frozen and torch.is_inference_mode_enabled():  # rounded as in its run
+    def _probabilities(self, found: Sequence[Features], images: Tensor, precise: bool) -> Tensor:
+        if self.recipe.frozen and torch.is_inference_mode_enabled():  # round as training did
             found = [Features(as_stored(f.map), f.summary.float()) for f in found]
         return self.network.probabilities(self.network.read(found, images), precise)
 
 
 class SavedModel:
-    """A model that is loaded from its folder."""
+    """A trained model loaded from its folder: its member networks, and their ensembler if any."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.manifest = folder, Manifest.load(folder)
@@ -102,7 +106,7 @@ class SavedModel:
 
     @cached_property
     def members(self) -> list[SavedMember]:
-        """Raises UserError if a component no longer computes what it did at saving."""
+        """The networks. Raises UserError if a component's outputs have changed since saving."""
         with hardware.seeded(0):
             members = [
                 SavedMember(recipe, self.task, weights_path(self.folder, number))
@@ -118,17 +122,18 @@ class SavedModel:
         return members
 
     def trace(self, reference: Reference, members: Sequence[SavedMember]) -> None:
+        """Run the components on fixed inputs, for `reference` to record or check the outputs."""
         for number, member in enumerate(members):
             trace_member(reference, number, member.network)
         trace_ensembler(reference, self.ensembler, self.manifest.state, self.task, len(members))
 
     def see(self, path: Path) -> list[Image]:
-        """The image as each member takes it."""
+        """The image, preprocessed for each member."""
         return preprocessed_for(path, [(r.preprocess, r.image_size) for r in self.recipes])
 
     def predict(self, paths: Sequence[Path]) -> tuple[Array, dict[Path, str]]:
         """Probabilities for the images that can be read, and why the others can't."""
-        members = self.members  # checked before any component meets an image
+        members = self.members  # this checks the components, before any image is read
         unreadable: dict[Path, str] = {}
 
         def attempt(path: Path) -> list[Image] | None:
@@ -143,13 +148,13 @@ class SavedModel:
         starts = range(0, len(paths), IMAGES_AT_ONCE)
         with ThreadPoolExecutor(hardware.threads()) as pool:
             for start in progress(starts, "Predicting", len(starts)):
-                seen = list(filter(None, pool.map(attempt, paths[start:][:IMAGES_AT_ONCE])))
-                for at in range(0, len(seen), size):
-                    results.append(self._batch(members, seen[at : at + size]))
+                images = list(filter(None, pool.map(attempt, paths[start:][:IMAGES_AT_ONCE])))
+                for at in range(0, len(images), size):
+                    results.append(self._predict_batch(members, images[at : at + size]))
         return np.concatenate(results), unreadable
 
-    def _batch(self, members: Sequence[SavedMember], seen: Sequence[list[Image]]) -> Array:
-        each = zip(members, zip(*seen, strict=True), strict=True)
+    def _predict_batch(self, members: Sequence[SavedMember], batch: list[list[Image]]) -> Array:
+        each = zip(members, zip(*batch, strict=True), strict=True)
         shared: dict[object, Features] = {}
         with torch.inference_mode(), hardware.autocast():
             found = np.stack([member.predict(np.stack(own), shared) for member, own in each])

@@ -11,7 +11,7 @@ from harness.errors import UserError
 from harness.interfaces.task import Array, Task
 from harness.training.manifest import Evidence
 
-USUAL = 0.5
+DEFAULT_THRESHOLD = 0.5
 """The threshold where the validation part lacks positives or negatives."""
 
 
@@ -23,7 +23,7 @@ class Rate(BaseModel):
 
 
 class Threshold(BaseModel):
-    """A decision is yes at or above `threshold`. The rates are on the test part."""
+    """The probability at or above which a decision is yes, and the rates on the test part."""
 
     question: str
     threshold: float
@@ -36,7 +36,7 @@ class Threshold(BaseModel):
 
 
 class Rule(NamedTuple):
-    """How thresholds are chosen: `--threshold`."""
+    """A rule for choosing thresholds, as `--threshold` gives it: best F1, or a target rate."""
 
     figure: str
     target: float
@@ -54,7 +54,10 @@ class Rule(NamedTuple):
         return cls(found[1], float(found[2]))
 
     def fit(self, positives: Array, negatives: Array) -> float:
-        """From the probabilities of each. The threshold lies midway between two of them."""
+        """The threshold, given the probabilities of the positive and of the negative images.
+
+        It lies midway between two neighbouring probabilities.
+        """
         seen = np.unique(np.concatenate([positives, negatives]).astype(np.float64))
         cuts = np.concatenate([[0], (seen[1:] + seen[:-1]) / 2, [(seen[-1] + 1) / 2 + 1e-9]])
         missed, cleared = (np.searchsorted(np.sort(p), cuts) for p in (positives, negatives))
@@ -82,7 +85,7 @@ def fit_thresholds(
         targets = questions(task, validation.targets)[question]
         positives, negatives = probabilities[targets == 1], probabilities[targets == 0]
         fitted = bool(len(positives) and len(negatives))
-        cut = rule.fit(positives, negatives) if fitted else USUAL
+        cut = rule.fit(positives, negatives) if fitted else DEFAULT_THRESHOLD
         thresholds.append(
             Threshold(
                 question=question,
@@ -97,25 +100,26 @@ def fit_thresholds(
 
 def _rates(task: Task, question: str, cut: float, test: Evidence) -> dict[str, Rate | None]:
     targets = questions(task, test.targets)[question]
-    said = questions(task, test.probabilities.astype(np.float64))[question] >= cut
+    decisions = questions(task, test.probabilities.astype(np.float64))[question] >= cut
     known = ~np.isnan(targets)
     among = {
         "sensitivity": targets == 1,
         "specificity": targets == 0,
-        "ppv": said & known,
-        "npv": ~said & known,
+        "ppv": decisions & known,
+        "npv": ~decisions & known,
     }
-    return {name: _rate((said == targets)[rows], test.groups[rows]) for name, rows in among.items()}
+    correct = decisions == targets
+    return {name: _rate(correct[rows], test.groups[rows]) for name, rows in among.items()}
 
 
-def _rate(right: Array, groups: Array) -> Rate | None:
-    """With Clopper and Pearson's interval, counting a patient once.
+def _rate(correct: Array, groups: Array) -> Rate | None:
+    """The share that is correct, with a Clopper-Pearson interval that counts each patient once.
 
     A bootstrap would call 3 out of 3 certain.
     """
-    if not len(right):
+    if not len(correct):
         return None
-    count, share = len(np.unique(groups)), float(right.mean())
+    count, share = len(np.unique(groups)), float(correct.mean())
     hits, misses = share * count, (1 - share) * count
     low = betaincinv(hits, misses + 1, 0.025) if hits else 0
     high = betaincinv(hits + 1, misses, 0.975) if misses else 1

@@ -30,11 +30,11 @@ class Transfer(Scored):
 def transfer(
     model: SavedModel, target: EvaluationSet, given: Labels, workspace: Workspace
 ) -> Transfer:
-    labels = _mapping(model.task, target.task, given)
+    labels = _label_mapping(model.task, target.task, given)
     origin = EvaluationSet.load(workspace, model.manifest.result.cases)
     leaky = model.manifest.result.protocol == "published"
     known = [case for case in origin.cases if leaky or case.part != "test"]
-    seen = _seen(known, target.part("test"), workspace)
+    seen = _seen_in_training(known, target.part("test"), workspace)
     test = list(compress(target.part("test"), ~seen))
     if not test:
         raise UserError("The model was trained on every one of these test images.")
@@ -55,8 +55,8 @@ def transfer(
     return Transfer(**dict(scores), labels=labels, left_out=left_out)
 
 
-def _mapping(own: Task, target: Task, given: Labels) -> dict[str, list[str]]:
-    """Labels of the same name pair up, unless `given` uses either of them otherwise."""
+def _label_mapping(own: Task, target: Task, given: Labels) -> dict[str, list[str]]:
+    """The model's labels for each of the benchmark's: as `given`, or else by the same name."""
     for label, sources in given.items():
         if label not in target.labels:
             raise unknown_name("label of the benchmark", label, target.labels)
@@ -74,10 +74,10 @@ def _mapping(own: Task, target: Task, given: Labels) -> dict[str, list[str]]:
     return {label: sources for label, sources in labels.items() if sources}
 
 
-def _seen(
+def _seen_in_training(
     known: Sequence[EvaluatedImage], test: Sequence[EvaluatedImage], workspace: Workspace
 ) -> Array:
-    """For each test image, whether it or another of its patient is among the known ones."""
+    """For each test image, whether it or another image of its patient duplicates a known one."""
     both = [*known, *test]
     paths, digests = [case.path for case in both], [case.digest for case in both]
     duplicates = find_duplicates(paths, digests, workspace.cache("duplicates"))

@@ -1,4 +1,4 @@
-"""Whether one method really beats another."""
+"""Paired tests of whether one method beats others on the same images."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ class Contender(BaseModel):
     seeds: int
     run_ids: list[str]
     form: str
-    """If its name was run in several forms: the last one's fidelity and changes, which count."""
+    """If this name was run with several settings: those of the latest, which is the one used."""
     warnings: list[str] = []
     difference: Difference | None = None
     """The first contender's score less this one's."""
@@ -51,12 +51,14 @@ class Comparison(BaseModel):
     """What the reader must know about the images and labels that were used."""
 
 
-class _Predicted(NamedTuple):
+class _Predictions(NamedTuple):
+    """Some images, and one model's probabilities for them."""
+
     cases: list[EvaluatedImage]
     probabilities: Array
 
     def at(self, wanted: Sequence[EvaluatedImage]) -> Array:
-        """Each image's probabilities. It is known by its content, and a copy by its id too."""
+        """The probabilities for these images, matched by digest, and among duplicates by id."""
         rows: dict[object, int] = {case.digest: row for row, case in enumerate(self.cases)}
         rows |= {(case.digest, case.id): row for row, case in enumerate(self.cases)}
         return self.probabilities[[rows.get((c.digest, c.id), rows[c.digest]) for c in wanted]]
@@ -69,7 +71,11 @@ def compare(
     source: Source | None,
     cases: Callable[[], EvaluationSet] | None,
 ) -> Comparison:
-    """`stored` holds each benchmark's rows, newest first. `cases` reads the data, for files."""
+    """Test the first of these recipes, runs or prediction files against each of the others.
+
+    `stored` holds each benchmark's rows, newest first. `cases` loads the data, which only
+    prediction files need.
+    """
     if len(names) < 2:
         raise UserError("Name at least two recipes, runs or prediction files to compare.")
     files = [name for name in dict.fromkeys(names) if Path(name).is_file()]
@@ -105,10 +111,10 @@ def compare(
     }
     used = [row for each in seeds.values() for folds in each for row in folds]
     newest = max(used or results.rows, key=lambda row: row.logged_at)
-    notes: list[str] = []
+    notes = []
     found: Mapping[str, Sequence[Sequence[Scores]]] = seeds
-    read = {name: _read(Path(name), results, newest, cases if source else None) for name in files}
-    if files or not all(_as_stored(row, newest, part) for row in used):
+    read = {n: _read_file(Path(n), results, newest, cases if source else None) for n in files}
+    if files or not all(_can_use_stored(row, newest, part) for row in used):
         found, notes = _scored_again(results, seeds, read, newest, part)
     return Comparison(
         benchmark=benchmark,
@@ -120,24 +126,27 @@ def compare(
     )
 
 
-def _as_stored(row: Row, newest: Row, part: Part) -> bool:
-    """Whether its stored figures are on the images and labels that this comparison needs."""
+def _can_use_stored(row: Row, newest: Row, part: Part) -> bool:
+    """Whether the row's figures are for the images and labels that this comparison needs."""
     return row.league == newest.league and not row.outdated and bool(row.test) == (part == "test")
 
 
 def _scored_again(
     results: Results,
     seeds: Mapping[str, list[list[Row]]],
-    files: Mapping[str, _Predicted],
+    files: Mapping[str, _Predictions],
     newest: Row,
     part: Part,
 ) -> tuple[dict[str, list[list[Scores]]], list[str]]:
-    """On the images that all of them were scored on, with today's labels; and notes on that."""
+    """Score every method again, on the images that they all share and with today's labels.
+
+    Returns each method's scores by seed and fold, and notes for the reader.
+    """
     found: dict[str, list[list[Scores]]] = {n: [[] for _ in each] for n, each in seeds.items()}
     workspace, shared, every = results.tracker.workspace, 0, 0
     for fold in range(newest.league.folds or 1):
         rows = [folds[fold] for each in seeds.values() for folds in each]
-        predicted = {row.run_id: _predicted(results, row, part) for row in rows}
+        predicted = {row.run_id: _stored_predictions(results, row, part) for row in rows}
         latest = max(rows or [newest], key=lambda row: row.logged_at)
         data = results.corrections.now(latest.cases)
         digests = [
@@ -163,24 +172,24 @@ def _scored_again(
     return found, notes
 
 
-def _read(
+def _read_file(
     file: Path, results: Results, newest: Row, today: Callable[[], EvaluationSet] | None
-) -> _Predicted:
-    """A file may be for the test part of the newest result, of another one, or of today's data."""
+) -> _Predictions:
+    """Read a file for the test part of the newest result, an older one, or today's data."""
     own = results.record(newest)
     try:
-        return _Predicted(own.part("test"), own.read(file))
+        return _Predictions(own.part("test"), own.read(file))
     except UserError:
         keys = dict.fromkeys(row.cases for row in results.rows if not row.fold)
         stored = filter(None, map(results.corrections.records.get, keys))
         for data in chain(stored, (read() for read in [today] if read)):
             with suppress(UserError):
                 if data.task == own.task:
-                    return _Predicted(data.part("test"), data.read(file))
+                    return _Predictions(data.part("test"), data.read(file))
         raise
 
 
-def _predicted(results: Results, row: Row, part: Part) -> _Predicted:
+def _stored_predictions(results: Results, row: Row, part: Part) -> _Predictions:
     cases = results.record(row).part(part)
     with model_files(results.tracker, row.run_id) as folder:
         evidence = Evidence.load(folder, part)
@@ -188,7 +197,7 @@ def _predicted(results: Results, row: Row, part: Part) -> _Predicted:
         raise UserError(
             f"{row.label} has no stored prediction for each {part} image. Run it again."
         )
-    return _Predicted(cases, np.asarray(evidence.probabilities))
+    return _Predictions(cases, np.asarray(evidence.probabilities))
 
 
 def _contenders(
@@ -198,6 +207,7 @@ def _contenders(
     runs: Mapping[str, list[list[Row]]],
     forms: Mapping[str, str],
 ) -> list[Contender]:
+    """Test the first name against the others. `found` has their scores by seed and fold."""
     for name, seeds in found.items():
         for one in chain.from_iterable(seeds):
             if score_of(one, score) is None:
@@ -222,5 +232,6 @@ def _contenders(
 
 
 def _form(rows: Sequence[Row]) -> str:
+    """The newest row's fidelity and changes, if the rows have different settings."""
     several = len({row.method for row in rows}) > 1
     return ", ".join([rows[0].fidelity, *rows[0].changes]) if several else ""

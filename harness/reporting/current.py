@@ -1,4 +1,4 @@
-"""A benchmark's stored results as they stand today."""
+"""Stored results, brought up to date with the current scoring rules and labels."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,11 @@ from harness.training.manifest import Evidence, Manifest
 
 
 class Results:
-    """Rows, newest first, with today's figures. Those whose labels have changed say so."""
+    """A benchmark's stored rows, newest first.
+
+    Rows from an earlier release are scored again. Rows whose labels have changed are marked as
+    outdated.
+    """
 
     def __init__(self, tracker: Tracker, rows: Sequence[Row], source: Source | None = None) -> None:
         self.tracker = tracker
@@ -33,7 +37,7 @@ class Results:
 
 
 def _up_to_date(row: Row, tracker: Tracker, record: EvaluationSet | None) -> Row:
-    """The row with today's figures. The work directory's own MLflow keeps them."""
+    """The row, scored by the current rules. New figures are saved, but not to a team's server."""
     if row.scoring >= SCORING:
         return row
     with model_files(tracker, row.run_id) as folder:
@@ -52,7 +56,7 @@ def _up_to_date(row: Row, tracker: Tracker, record: EvaluationSet | None) -> Row
 
 @contextmanager
 def model_files(tracker: Tracker, run_id: str) -> Iterator[Path]:
-    """A folder with a result's manifest and predictions, if they can be had."""
+    """A folder with a result's manifest and predictions. It lacks any that can't be found."""
     if not team_uri():
         yield tracker.workspace.run_files(run_id) / "model"
         return

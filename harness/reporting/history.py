@@ -12,11 +12,11 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 CHOICES = ("batch_size", "weight_decay", "learning_rate")
 COMPONENTS = ("backbone", "head", "sampler", "loss", "augmentation", "preprocess")
-TRAINING = ("epochs", "epoch_share", "image_size")
-"""Trials that differ in these were sized to another budget, so their epochs aren't alike."""
-EARLIEST = 0.25
-"""The share of its epochs that a trial must have run to be compared. None is pruned before."""
-FEWEST_TRIALS = 8
+TRAINING_PLAN = ("epochs", "epoch_share", "image_size")
+"""Only trials that agree in these settings can be compared epoch by epoch."""
+MIN_EPOCH_SHARE = 0.25
+"""A trial is compared only if it ran this share of its epochs. No trial is pruned earlier."""
+MIN_TRIALS = 8
 
 Curve = dict[int, float]
 """The validation score after each whole epoch that has one."""
@@ -31,7 +31,7 @@ class LoggedTrials:
     heads: pd.DataFrame
     """The parameters of the head trials that can be compared, and their score at `epoch`."""
     epoch: int
-    """The latest that all of those reached. A later score exists only for the survivors."""
+    """The last epoch that all of `heads` reached. Later scores exist only for unpruned trials."""
 
     @classmethod
     def of(
@@ -47,9 +47,9 @@ class LoggedTrials:
         for run in (runs[record["number"]] for record in records if record["stage"] == "heads"):
             curve = {m.step: m.value for m in metric_history(run.info.run_id, "validation_score")}
             if curve and run.data.tags.get("harness.state") == "cut short":
-                del curve[max(curve)]  # of a part of an epoch
-            if max(curve, default=0) >= math.ceil(EARLIEST * int(run.data.params["epochs"])):
-                plan = tuple(map(run.data.params.get, TRAINING))
+                del curve[max(curve)]  # the last score is from an unfinished epoch
+            if max(curve, default=0) >= math.ceil(MIN_EPOCH_SHARE * int(run.data.params["epochs"])):
+                plan = tuple(map(run.data.params.get, TRAINING_PLAN))
                 plans.setdefault(plan, []).append((run.data.params, curve))
         alike = max(plans.values(), key=len, default=[])
         epoch = min((max(curve) for _, curve in alike), default=0)
@@ -63,9 +63,9 @@ class LoggedTrials:
             for name in map(str, self.heads)
             if name in CHOICES or name.partition(".")[0] in COMPONENTS
             if not self._implied(name)
-            if (domain := _domain(name, self.heads[name].dropna()))
+            if (domain := _distribution(name, self.heads[name].dropna()))
         }
-        if len(self.heads) < FEWEST_TRIALS or not space or self.heads["score"].nunique() < 2:
+        if len(self.heads) < MIN_TRIALS or not space or self.heads["score"].nunique() < 2:
             return {}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(direction="maximize")
@@ -85,20 +85,23 @@ class LoggedTrials:
             return optuna.importance.get_param_importances(study, evaluator=evaluator)
 
     def _implied(self, name: str) -> bool:
-        """Whether it is a parameter that differs only between one component and another."""
+        """Whether this parameter's value follows from the choice of its component."""
         component = name.rpartition(".")[0]
         owners = [c for c in (component, f"{component}.model") if c in self.heads and c != name]
         return bool(owners) and not (self.heads.groupby(owners)[name].nunique() > 1).any()
 
 
-def _domain(name: str, values: "pd.Series[str]") -> BaseDistribution | None:
-    """None if the values don't differ, or if each trial has a name of its own."""
+def _distribution(name: str, values: "pd.Series[str]") -> BaseDistribution | None:
+    """An Optuna distribution that covers the values. None if they are unfit for importance.
+
+    That is when they are all equal, or when they mostly differ but are too few or not numbers.
+    """
     if values.nunique() < 2:
         return None
     if name != "learning_rate" and values.nunique() < len(values) / 2:
         return CategoricalDistribution(sorted(set(values)))
     numbers = pd.to_numeric(values, errors="coerce")
-    if len(values) < FEWEST_TRIALS or numbers.isna().any() or numbers.nunique() < 2:
+    if len(values) < MIN_TRIALS or numbers.isna().any() or numbers.nunique() < 2:
         return None
     exact = [float(value) for value in values]
     return FloatDistribution(min(exact), max(exact), log=min(exact) > 0)

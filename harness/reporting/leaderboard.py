@@ -9,9 +9,10 @@ from harness.results import Report, Row
 
 
 def rank(benchmark: str, rows: Sequence[Row], keep: str | None = None) -> Report:
-    """`rows` come newest first. The latest held-out league leads, and each has its best first.
+    """Sort rows by league and then by score, and test each one against its league's leader.
 
-    A model that was logged again shows once. The run whose id starts with `keep` shows anyway.
+    `rows` come newest first, and the latest held-out league is put first. A model that was logged
+    several times shows once, but the run whose id starts with `keep` always shows.
     """
     shown = _distinct(rows)
     rows = [row for row in rows if id(row) in shown or (keep and row.run_id.startswith(keep))]
@@ -40,9 +41,9 @@ def rank(benchmark: str, rows: Sequence[Row], keep: str | None = None) -> Report
 
 
 def _distinct(rows: Sequence[Row]) -> set[int]:
-    """The `id` of each model's newest row, or of its newest with a test score.
+    """The `id` of one row for each model: its newest, preferring one with a test score.
 
-    Another release trains a recipe again under a new key, so equal figures tell it, not keys.
+    A new release trains the same recipe under a new key, so repeats are found by equal figures.
     """
     shown, seen = set[int](), set[object]()
     for row in sorted(rows, key=lambda row: not row.test):

@@ -9,7 +9,7 @@ SHORTEST_ID = 6
 
 
 def by_id(start: str, rows: Sequence[Row]) -> list[Row]:
-    """The run whose id starts so, if there is one."""
+    """The run whose id starts with `start`, as a list of one or none."""
     found = [row for row in rows if len(start) >= SHORTEST_ID and row.run_id.startswith(start)]
     if len(found) > 1:
         raise UserError(
@@ -29,6 +29,7 @@ def named(name: str, rows: Sequence[Row]) -> list[Row]:
 
 
 def benchmark_of(names: Sequence[str], results: Mapping[str, Sequence[Row]]) -> str:
+    """The one benchmark that has results for all these names."""
     everything = [row for rows in results.values() for row in rows]
     for name in names:
         if not named(name, everything):
@@ -42,13 +43,17 @@ def benchmark_of(names: Sequence[str], results: Mapping[str, Sequence[Row]]) -> 
 
 
 def comparable(names: Sequence[str], rows: Sequence[Row]) -> dict[str, list[Row]]:
-    """Each name's rows in the latest league that has them all, or else in its own latest."""
+    """Each name's rows from one league, chosen so that they can be compared.
+
+    The first choice is the latest held-out league that has every name. Next come held-out leagues
+    that differ only in their data, and last a league of the published protocol.
+    """
     own = {name: named(name, rows) for name in names}
     leagues = sorted(dict.fromkeys(row.league for row in rows), key=lambda league: league.protocol)
-    honest = [league for league in leagues if league.protocol == "held-out"]
-    choices = [[league] for league in honest]
-    choices += [[b for b in honest if b._replace(data=a.data) == a] for a in honest]
-    for allowed in choices + [[league] for league in leagues[len(honest) :]]:
+    held_out = [league for league in leagues if league.protocol == "held-out"]
+    choices = [[league] for league in held_out]
+    choices += [[b for b in held_out if b._replace(data=a.data) == a] for a in held_out]
+    for allowed in choices + [[league] for league in leagues[len(held_out) :]]:
         found = {name: [row for row in own[name] if row.league in allowed] for name in names}
         if all(found.values()):
             return {n: [row for row in r if row.league == r[0].league] for n, r in found.items()}
@@ -56,7 +61,7 @@ def comparable(names: Sequence[str], rows: Sequence[Row]) -> dict[str, list[Row]
 
 
 def by_seed(name: str, rows: Sequence[Row]) -> list[list[Row]]:
-    """The seeds that have every fold."""
+    """The rows by seed and then by fold, for the seeds that have every fold."""
     count = rows[0].league.folds or 1
     seeds: dict[int, dict[int, Row]] = {}
     for row in rows:
@@ -68,6 +73,7 @@ def by_seed(name: str, rows: Sequence[Row]) -> list[list[Row]]:
 
 
 def unlike(names: Sequence[str]) -> UserError:
+    """The error for results that can't be compared."""
     return UserError(
         f"{first_few(names)} were not scored on the same images under the same protocol, so their "
         "difference would mean nothing."

@@ -28,7 +28,7 @@ from harness.tracking.store import Tracker
 MOST_RANKED = 40
 WORST_ERRORS = 12
 MOST_VALUES = 20
-"""A column with more is split into quartiles of numbers, or has its rare values joined."""
+"""A column with more values is split into quartiles if numeric, or has its rare ones merged."""
 THUMBNAIL = 256
 
 
@@ -54,11 +54,11 @@ def render(
             "benchmark": board.benchmark,
             "row": row,
             "sheets": sheets(board),
-            "ranking": _inline(charts.ranking(rivals[:MOST_RANKED])),
+            "ranking": _data_uri(charts.ranking(rivals[:MOST_RANKED])),
             "scorings": cases.scorings(workspace),
             "figures": _figures(row),
             "labels": _per_label(row, outcomes),
-            "plots": {name: _inline(plot) for name, plot in plots(outcomes, "")},
+            "plots": {name: _data_uri(plot) for name, plot in plots(outcomes, "")},
             "groups": [_by_column(cases, probabilities, column) for column in columns],
             "errors": _worst_errors(test, outcomes, patient_data),
             "audit": _audit(cases),
@@ -70,7 +70,7 @@ def render(
     return environment.get_template("report.html").render(context)
 
 
-def _inline(picture: Figure | Image.Image) -> str:
+def _data_uri(picture: Figure | Image.Image) -> str:
     buffer = BytesIO()
     if isinstance(picture, Figure):
         picture.savefig(buffer, format=(kind := "png"), dpi=110)
@@ -130,14 +130,14 @@ def _worst_errors(
     labels, errors = np.array(outcomes.task.labels), []
     for row in np.argsort(-wrong.max(axis=1), kind="stable")[:WORST_ERRORS]:
         if wrong[row].any():
-            said = outcomes.probabilities[row]
+            predicted = outcomes.probabilities[row]
             shown = np.flatnonzero((outcomes.targets[row] == 1) | outcomes.decisions[row])
             errors.append(
                 {
                     "name": test[row].id if patient_data else "",
                     "picture": _thumbnail(test[row]) if patient_data else "",
                     "true": ", ".join(labels[outcomes.targets[row] == 1]) or "none",
-                    "said": ", ".join(f"{labels[i]} {said[i]:.2f}" for i in shown),
+                    "said": ", ".join(f"{labels[i]} {predicted[i]:.2f}" for i in shown),
                 }
             )
     return errors
@@ -149,7 +149,7 @@ def _thumbnail(case: EvaluatedImage) -> str:
     except UnreadableImageError as error:
         raise UserError(f"{error} --patient-data needs the data where it was.") from None
     picture.thumbnail((THUMBNAIL, THUMBNAIL))
-    return _inline(picture)
+    return _data_uri(picture)
 
 
 def _audit(cases: EvaluationSet) -> list[TextTable]:
@@ -164,7 +164,7 @@ def _audit(cases: EvaluationSet) -> list[TextTable]:
 
 
 def _search(tracker: Tracker, rivals: Sequence[Row], row: Row) -> dict[str, str] | None:
-    """The model's own search, or else the best one's."""
+    """Charts of the search that found this model, or else the best-ranked searched model."""
     if not (searched := [one for one in (row, *rivals) if one.search_id]):
         return None
     trials = tracker.trials(searched[0].search_id)
@@ -174,6 +174,6 @@ def _search(tracker: Tracker, rivals: Sequence[Row], row: Row) -> dict[str, str]
     shares = history.importance()
     return {
         "name": searched[0].label,
-        "history": _inline(charts.search_history(history, row.score)),
-        "importance": _inline(charts.importance(shares, history.epoch)) if shares else "",
+        "history": _data_uri(charts.search_history(history, row.score)),
+        "importance": _data_uri(charts.importance(shares, history.epoch)) if shares else "",
     }

@@ -23,7 +23,10 @@ NOT_REPEATED = "it is from an earlier release, and its metric is not at hand"
 
 
 def rescored(row: Row, model: Path, record: EvaluationSet | None) -> Row:
-    """From the predictions in a saved model's folder, and its data's record if there is one."""
+    """The row, scored again from the predictions in its saved model's folder.
+
+    `record` describes its data, if the work directory has that. A current row is returned as it is.
+    """
     if row.scoring >= SCORING:
         return row
     unsure = dict.fromkeys(row.test or row.validation, NOT_REPEATED)
@@ -38,8 +41,8 @@ def rescored(row: Row, model: Path, record: EvaluationSet | None) -> Row:
             if record:
                 train = record.part("train")
                 file = model.parent / "train_predictions.csv"
-                said = read_predictions(file, [case.id for case in train], task)
-                new.train = record.scorer.figures(targets_of(train), said)
+                predictions = read_predictions(file, [case.id for case in train], task)
+                new.train = record.scorer.figures(targets_of(train), predictions)
     if record and not _knows_patients(record):
         new.notes = [*row.notes, f"no two images are known to be one patient's, {MAY_LEAK}"]
     return new
@@ -48,6 +51,7 @@ def rescored(row: Row, model: Path, record: EvaluationSet | None) -> Row:
 def _with_part(
     row: Row, part: str, task: Task, evidence: Evidence, record: EvaluationSet | None
 ) -> Row:
+    """The row with one part's figures computed again, as far as their metrics are available."""
     stored: Figures = getattr(row, part)
     if not (found := list(_metrics(stored, task, evidence, record))):
         return row
@@ -57,7 +61,7 @@ def _with_part(
     if len(sources) != len(evidence.groups):
         sources = np.zeros(len(evidence.groups))
     scores = Scorer(task, metrics, score).report(*evidence, sources)
-    changed = {k: v for k, v in scores.test.items() if k not in stored or not _same(v, stored[k])}
+    changed = {k: v for k, v in scores.test.items() if k not in stored or not _close(v, stored[k])}
     unsure = {name: NOT_REPEATED for name in stored if name not in names}
     update: dict[str, object] = {
         part: stored | changed,
@@ -84,7 +88,7 @@ def _with_part(
 def _metrics(
     stored: Figures, task: Task, evidence: Evidence, record: EvaluationSet | None
 ) -> Iterator[tuple[Metric, list[str]]]:
-    """Those that gave the stored figures, each with its figures' names."""
+    """The metrics that produced the stored figures, each with the names of its figures."""
     outcomes = Outcomes(
         task, evidence.targets, evidence.probabilities, np.ones((1, len(evidence.groups)))
     )
@@ -92,19 +96,22 @@ def _metrics(
         with suppress(UserError):  # it is a plugin's that isn't loaded, or needs parameters
             if task.kind in (metric := build(Metric, spec)).tasks:
                 values = {name: value[0] for name, value in metric.compute(outcomes).items()}
-                # With no record, a metric's parameters may have been others than its defaults.
+                # Without a record its parameters are unknown, so see if the defaults reproduce it.
                 defined = [name for name, value in values.items() if not np.isnan(value)]
-                repeats = all(_same(values[name], stored.get(name)) for name in defined)
+                repeats = all(_close(values[name], stored.get(name)) for name in defined)
                 if (record or task.exclusive or repeats) and values.keys() & stored.keys():
                     yield metric, list(values)
 
 
-def _same(first: float | None, second: float | None) -> bool:
+def _close(first: float | None, second: float | None) -> bool:
     return first == second if first is None or second is None else math.isclose(first, second)
 
 
 def _knows_patients(record: EvaluationSet) -> bool:
-    """Whether some group holds more than duplicates. Such a record doesn't name patients."""
+    """Whether the data named patients. Older records show that only through their groups.
+
+    It did if some group holds images that are not duplicates of each other.
+    """
     eye = {id: same[0] for same in record.audit.duplicates for id in same}
     eyes = {eye.get(case.id, case.id) for case in record.cases}
     return len(eyes) > len({case.group for case in record.cases})

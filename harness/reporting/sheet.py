@@ -1,4 +1,4 @@
-"""A league's rows as cells of text, for the terminal, the report and other documents."""
+"""Leaderboards as tables of text, for the terminal, the report, Markdown, LaTeX and CSV."""
 
 import csv
 import io
@@ -37,7 +37,7 @@ class TextTable(NamedTuple):
     notes: list[str]
 
     def trimmed(self) -> "TextTable":
-        """Without the columns that are empty."""
+        """The table without its empty columns."""
         kept = [i for i in range(len(self.header)) if i == 0 or any(row[i] for row in self.cells)]
         cells = [[row[i] for i in kept] for row in self.cells]
         return self._replace(header=[self.header[i] for i in kept], cells=cells)
@@ -59,7 +59,7 @@ def figure(found: Scores, name: str) -> str:
 
 
 def caveats(found: Scores) -> list[str]:
-    """Sentences for beneath a table of all its figures."""
+    """The warnings and notes to print beneath a table of these figures."""
     lines = [f"Warning: {warning}." for warning in found.warnings]
     for why in dict.fromkeys(found.no_interval.values()):
         names = [name for name, own in found.no_interval.items() if own == why]
@@ -70,42 +70,45 @@ def caveats(found: Scores) -> list[str]:
 
 
 def sheets(report: Report) -> list[TextTable]:
-    """For each league its rows, then their means. A fold shows if it is in no mean."""
-    found, spreads = [], report.over_seeds
-    averaged = {run_id for spread in spreads for run_id in spread.run_ids}
+    """For each league, a table of its rows and one of their means over seeds and folds.
+
+    A fold's own row is shown only if no mean includes it.
+    """
+    found, summaries = [], report.over_seeds
+    averaged = {run_id for summary in summaries for run_id in summary.run_ids}
     for _, group in groupby(report.rows, lambda row: row.league):
         rows = {row.run_id or row.label: row for row in group}
         if shown := [row for row in rows.values() if not (row.fold and row.run_id in averaged)]:
-            found.append(_league(report.benchmark, shown))
-        if own := [(s, [rows[id] for id in s.run_ids]) for s in spreads if s.run_ids[0] in rows]:
-            found.append(_means(report.benchmark, own))
+            found.append(_league_table(report.benchmark, shown))
+        if own := [(s, [rows[id] for id in s.run_ids]) for s in summaries if s.run_ids[0] in rows]:
+            found.append(_means_table(report.benchmark, own))
     return found
 
 
-def _means(benchmark: str, spreads: Sequence[tuple[RepeatSummary, list[Row]]]) -> TextTable:
-    score = spreads[0][0].score
-    ordered = sorted(spreads, key=lambda pair: (pair[0].part, -pair[0].mean.get(score, 0)))
+def _means_table(benchmark: str, summaries: Sequence[tuple[RepeatSummary, list[Row]]]) -> TextTable:
+    score = summaries[0][0].score
+    ordered = sorted(summaries, key=lambda pair: (pair[0].part, -pair[0].mean.get(score, 0)))
     footnotes: dict[str, str] = {}
     cells = [
         [
-            spread.name
+            summary.name
             + f" ({', '.join(rows[0].changes)})" * bool(rows[0].changes)
             + _marks([], dict.fromkeys(w for row in rows for w in row.warnings), footnotes),
             rows[0].fidelity,
-            str(len(spread.seeds)),
-            str(spread.folds or ""),
-            "folds" if spread.folds and spread.part == "test" else spread.part,
-            number(spread.mean.get(score)) + f" ± {spread.std.get(score, 0):.3f}",
+            str(len(summary.seeds)),
+            str(summary.folds or ""),
+            "folds" if summary.folds and summary.part == "test" else summary.part,
+            number(summary.mean.get(score)) + f" ± {summary.std.get(score, 0):.3f}",
         ]
-        for spread, rows in ordered
+        for summary, rows in ordered
     ]
     header = [score, "fidel.", "seeds", "folds", "scored on", "mean ± s.d."]
-    title, notes = _about(benchmark, spreads[0][1][0])
+    title, notes = _title_and_notes(benchmark, summaries[0][1][0])
     notes = [f"{mark} in one run or more: {note}" for note, mark in footnotes.items()] + notes
     return TextTable(f"{title}: means", header, cells, notes).trimmed()
 
 
-def _about(benchmark: str, row: Row) -> tuple[str, list[str]]:
+def _title_and_notes(benchmark: str, row: Row) -> tuple[str, list[str]]:
     """A league's title and notes."""
     title = f"{benchmark} v{row.version}, {row.protocol} protocol, data {row.fingerprint[:8]}"
     title += f", split {row.split}" * bool(row.split)
@@ -114,7 +117,7 @@ def _about(benchmark: str, row: Row) -> tuple[str, list[str]]:
     return title + ", outdated" * bool(row.outdated), notes + [f"Note: {n}." for n in row.notes]
 
 
-def _league(benchmark: str, rows: Sequence[Row]) -> TextTable:
+def _league_table(benchmark: str, rows: Sequence[Row]) -> TextTable:
     first, score = rows[0], rows[0].score
     ranked = any(row.from_leader for row in rows)
     footnotes: dict[str, str] = {}
@@ -140,12 +143,12 @@ def _league(benchmark: str, rows: Sequence[Row]) -> TextTable:
     header = [score, "valid.", "test (95%)", "vs leader", "paper", "time", "size", "fidel."]
     notes = [f"{mark} {note}" for note, mark in footnotes.items()]
     notes += ["= marks a tie with the leader: chance can explain the gap."] * ranked
-    title, general = _about(benchmark, first)
+    title, general = _title_and_notes(benchmark, first)
     return TextTable(title, header, cells, notes + general).trimmed()
 
 
 def _marks(notes: Sequence[str], warnings: Iterable[str], footnotes: dict[str, str]) -> str:
-    """Their footnotes' marks. New ones are added to `footnotes`."""
+    """The marks, such as ` [1] [2!]`, for these texts. New ones are added to `footnotes`."""
     signed = [(note, "") for note in notes] + [(warning, "!") for warning in warnings]
     return "".join(
         " " + footnotes.setdefault(text, f"[{len(footnotes) + 1}{sign}]") for text, sign in signed
@@ -197,7 +200,7 @@ def _latex(sheet: TextTable) -> str:
 
 
 def _csv(report: Report) -> str:
-    """Plain numbers in full, with every fold."""
+    """Every row, folds included, with unrounded numbers."""
     plain = "name", "run_id", "protocol", "version", "fingerprint", "seed", "fidelity", "score"
     header = [*plain, "fold", "validation", "test", "low", "high", "published", "seconds"]
     header += ["parameters", "difference", "difference_low", "difference_high", "p_value", "tie"]

@@ -13,17 +13,17 @@ from harness.results import Difference, Row, Scores
 
 
 class Sample(NamedTuple):
-    """A method's score on one set of images."""
+    """A method's score on one set of images, with what a paired test needs to know of it."""
 
     by_seed: Array
     influences: Array
-    """Each block of patients' part in the error of the mean over seeds."""
+    """How much each block of patients adds to the error of the mean over seeds."""
     step: float
     """How far one more wrong image would lower that mean."""
 
     @classmethod
     def of(cls, by_seed: Sequence[Sequence[Scores]], score: str) -> "Sample":
-        """Each seed has one result for each fold, or just one. All have their jackknife."""
+        """`by_seed` has each seed's results, one for each fold. Each must have a jackknife."""
         values = [[score_of(one, score) for one in folds] for folds in by_seed]
         errors = [[one.jackknife for one in folds if one.jackknife] for folds in by_seed]
         influences = np.zeros((len(errors), len(by_seed[0]), MOST_BLOCKS))
@@ -40,12 +40,12 @@ class Sample(NamedTuple):
 
 
 def score_of(found: Scores, score: str) -> float | None:
-    """On the test part, or on the validation part of a run that left that unscored."""
+    """The score on the test part, or on the validation part if the test part wasn't scored."""
     return (found.test or (found.validation if isinstance(found, Row) else {})).get(score)
 
 
 def differences(pairs: Sequence[tuple[Sample, Sample]], family: int = 0) -> list[Difference]:
-    """Each pair's first less its second. P-values are corrected together, by Holm's method.
+    """Test the difference, first minus second, of each pair. P-values get Holm's correction.
 
     `family` is the number of comparisons from which these were picked, if there were more.
     """
@@ -54,8 +54,8 @@ def differences(pairs: Sequence[tuple[Sample, Sample]], family: int = 0) -> list
     for rank, place in enumerate(np.argsort([p for _, _, p in tests])):
         highest = corrected[place] = max(highest, min(1.0, (family - rank) * tests[place][2]))
     return [
-        Difference(value=value, interval=(value - reach, value + reach), p_value=p, tie=p >= LEVEL)
-        for (value, reach, _), p in zip(tests, corrected, strict=True)
+        Difference(value=gap, interval=(gap - margin, gap + margin), p_value=p, tie=p >= LEVEL)
+        for (gap, margin, _), p in zip(tests, corrected, strict=True)
     ]
 
 
@@ -70,14 +70,14 @@ def _test(first: Sample, second: Sample) -> tuple[float, float, float]:
     squares = (first.influences - second.influences) ** 2
     # Models that agree on these images may still differ on the next.
     unseen = max(min(first.step, second.step) ** 2 - squares.sum(), 0)
-    doubt = (squares @ squares + unseen**2) / 2
+    variance_error = (squares @ squares + unseen**2) / 2
     variance = float(squares.sum() + unseen)
     for scores in first.by_seed, second.by_seed:
         if (count := len(scores)) > 1:
             variance += (own := float(scores.var(ddof=1)) / count)
-            doubt += own**2 / (count - 1)
+            variance_error += own**2 / (count - 1)
     if variance == 0:
         return value, 0.0, float(value == 0)
-    freedom, error = variance**2 / doubt, math.sqrt(variance)
-    reach = float(stdtrit(freedom, 1 - LEVEL / 2)) * error
-    return value, reach, float(2 * stdtr(freedom, -abs(value) / error))
+    freedom, error = variance**2 / variance_error, math.sqrt(variance)
+    margin = float(stdtrit(freedom, 1 - LEVEL / 2)) * error
+    return value, margin, float(2 * stdtr(freedom, -abs(value) / error))

@@ -1,4 +1,4 @@
-"""Keeps a web application on loopback to whoever has its secret link."""
+"""Access control for a web application on loopback, by a token in a secret link."""
 
 import secrets
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class TokenGuard:
             await send({"type": "websocket.close"})
 
     def _answer(self, request: HTTPConnection) -> Response | None:
-        """None lets the request through."""
+        """The guard's own response, or None to pass the request on to the application."""
         if request.scope["path"] == "/health":
             return PlainTextResponse("OK")
         if self._is_token(request.query_params.get("token", "")):

@@ -1,4 +1,4 @@
-"""Where runs go."""
+"""The address of MLflow's database or server, and how to keep its password out of messages."""
 
 import os
 import re
@@ -13,10 +13,11 @@ LOCAL_FILE_SYSTEMS = (
 )
 DATABRICKS = r"databricks($|://)|https://[^/]*\.(databricks\.com|azuredatabricks\.net)(/|:|$)"
 SHORT_PASSWORD = 5
-"""Within a longer word, so few characters are there by chance."""
+"""A password this short is masked only as a whole word, since it may occur by chance in others."""
 
 
 def team_uri() -> str | None:
+    """The address of a team's MLflow, or None if runs go to the work directory."""
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
@@ -37,7 +38,11 @@ def experiment_prefix() -> str:
 
 
 def database_uri(path: Path) -> str:
-    """Off a local disk, SQLite's locks may fail or do nothing. Ours then stand in for them."""
+    """The SQLite file's URI.
+
+    On a network disk SQLite's locks may fail or do nothing, so they are turned off there, and
+    `Client.exclusive` does the locking.
+    """
     from sqlalchemy import URL
 
     if on_local_disk(path):
@@ -63,7 +68,7 @@ def without_credentials(text: str) -> str:
 
 
 def without_password(error: str) -> str:
-    """A library's error may quote the password alone, or the part before a slash in it."""
+    """The error, with the password masked wherever a library quotes it, in whole or in part."""
     error = without_credentials(error)
     password = found[2] if (found := _credentials()) else ""
     for secret in filter(None, (password, unquote(password), password.partition("/")[0])):
@@ -75,5 +80,5 @@ def without_password(error: str) -> str:
 
 
 def _credentials() -> re.Match[str] | None:
-    """The user with the password, and the password alone."""
+    """A match in the team's address: group 1 is `user:password`, and group 2 the password."""
     return re.search(r"://([^:]*:?(.*))@", team_uri() or "")

@@ -25,7 +25,7 @@ from harness.tracking.address import (
 )
 
 MOST_EXPERIMENTS = 100
-"""In one search for runs. Databricks takes no more."""
+"""The most experiments that one search for runs may name. This is Databricks' limit."""
 
 
 class TrackingError(FatalError):
@@ -33,46 +33,50 @@ class TrackingError(FatalError):
 
 
 class Client:
-    """It has the methods of `MlflowClient`."""
+    """A wrapper that has the methods of `MlflowClient`.
+
+    Each call but a transfer of artifacts holds the work directory's MLflow lock. Failures are
+    raised as `TrackingError`, with no password in the message.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it logs what it then raises
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-        self._workspace, self._holding = workspace, False
+        self._workspace, self._has_lock = workspace, False
         self._uri = team_uri() or database_uri(workspace.database)
-        with self.alone(), self._explained():
+        with self.exclusive(), self._as_tracking_errors():
             if not team_uri():
                 database.migrate(workspace.database)
             # On a shared disk, another machine's writes show only in a newly opened file.
-            with database.reopening() if "nolock=1" in self._uri else nullcontext():
+            with database.without_pooling() if "nolock=1" in self._uri else nullcontext():
                 self._client = MlflowClient(self._uri)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
             is_transfer = name.endswith("_artifacts")  # it may take minutes, so it holds no lock
-            with nullcontext() if is_transfer else self.alone(), self._explained():
+            with nullcontext() if is_transfer else self.exclusive(), self._as_tracking_errors():
                 return getattr(self._client, name)(*arguments, **options)
 
         return call
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
-        """No other command in this work directory uses MLflow during the block."""
-        if self._holding or not self._workspace.exists:  # a colleague may read without one
+    def exclusive(self) -> Iterator[None]:
+        """Hold the lock that keeps this work directory's other commands out of MLflow."""
+        if self._has_lock or not self._workspace.exists:  # a colleague may read without one
             yield
             return
         with locked(self._workspace.root / "mlflow.lock"):
-            self._holding = True
+            self._has_lock = True
             try:
                 yield
             finally:
-                self._holding = False
+                self._has_lock = False
 
     def experiment_of(self, benchmark: str) -> Any:
         return self.get_experiment_by_name(experiment_prefix() + benchmark)
 
     def benchmarks(self) -> dict[str, str]:
-        """The benchmark's name for the id of each experiment that may be one's."""
+        """The benchmark's name by experiment id, for each experiment that has our prefix."""
         prefix = experiment_prefix()
         return {
             found.experiment_id: found.name.removeprefix(prefix)
@@ -81,7 +85,7 @@ class Client:
         }
 
     def search(self, experiments: list[str], query: str) -> Iterator[Any]:
-        """Runs, newest first."""
+        """The runs of these experiments that match the query, newest first."""
         found = (
             _all_pages(self.search_runs, experiments[at : at + MOST_EXPERIMENTS], query)
             for at in range(0, len(experiments), MOST_EXPERIMENTS)
@@ -89,19 +93,19 @@ class Client:
         return iter(heapq.merge(*found, key=lambda run: -run.info.start_time))
 
     def move_artifacts(self, old: str, new: str) -> None:
-        """MLflow stores their absolute address, and has no call to change it."""
+        """Point runs at a moved artifact folder. MLflow has no call for that, so this uses SQL."""
         statements = (
             "UPDATE experiments SET artifact_location = :new WHERE artifact_location = :old",
             "UPDATE runs SET artifact_uri = :new || substr(artifact_uri, length(:old) + 1) "
             "WHERE substr(artifact_uri, 1, length(:old) + 1) = :old || '/'",
         )
         engine = sqlalchemy.create_engine(self._uri, poolclass=sqlalchemy.NullPool)
-        with self.alone(), self._explained(), engine.begin() as connection:
+        with self.exclusive(), self._as_tracking_errors(), engine.begin() as connection:
             for statement in statements:
                 connection.execute(sqlalchemy.text(statement), {"old": old, "new": new})
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_tracking_errors(self) -> Iterator[None]:
         try:
             with needing_room(self._workspace.root):
                 yield

@@ -18,7 +18,7 @@ POOL = "MLFLOW_SQLALCHEMYSTORE_POOLCLASS"
 
 
 def migrate(path: Path) -> None:
-    """Create it, or migrate it if an earlier MLflow did so last.
+    """Create the database, or migrate it if its schema is from an earlier MLflow.
 
     MLflow can't go on from migrations that were interrupted, so they run on a copy. That is
     written back in one transaction, and into the same file, which others may have open.
@@ -31,7 +31,7 @@ def migrate(path: Path) -> None:
         with (
             tempfile.TemporaryDirectory(prefix=PARTIAL, dir=path.parent) as folder,
             _connected(scratch := Path(folder, path.name)) as copy,
-            reopening(),
+            without_pooling(),
         ):
             stored.backup(copy)
             mlflow.db.upgrade.main([database_uri(scratch)], standalone_mode=False)
@@ -40,8 +40,8 @@ def migrate(path: Path) -> None:
 
 
 @contextmanager
-def reopening() -> Iterator[None]:
-    """What MLflow opens in this block keeps no connection between its calls."""
+def without_pooling() -> Iterator[None]:
+    """A store that MLflow opens in this block reconnects for each call."""
     ours = POOL not in os.environ
     os.environ.setdefault(POOL, "NullPool")
     try:

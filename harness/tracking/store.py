@@ -30,12 +30,12 @@ from harness.tracking.client import Client
 Kind = Literal["result", "search", "trial"]
 RESULTS = "tags.`harness.kind` = 'result' and attributes.status = 'FINISHED'"
 TAG_LENGTH = 5000
-"""What every MLflow server takes. A row's JSON is spread over as many tags as it needs."""
+"""The longest tag that every MLflow server accepts. A row's JSON is split over several tags."""
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """MLflow makes hundreds of objects for each run. Collecting among them slows a long list."""
+def _gc_paused() -> Iterator[None]:
+    """Pause garbage collection, which slows the listing of many runs: each has many objects."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -45,7 +45,7 @@ def _uncollected() -> Iterator[None]:
             gc.enable()
 
 
-@_uncollected()
+@_gc_paused()
 def all_results(workspace: Workspace) -> dict[str, list[Row]]:
     """The rows of every benchmark that has any, the one with the latest result first."""
     if not has_runs(workspace):
@@ -68,16 +68,16 @@ def _row(run: Any) -> Row:
 
 
 class Tracker:
-    """A benchmark's experiment. It is created, unless the work directory is only being read."""
+    """A benchmark's MLflow experiment, which is created unless the command only reads."""
 
     def __init__(self, workspace: Workspace, benchmark: str, patient_data: bool = False) -> None:
         self.workspace = workspace
         self.may_identify = patient_data or not team_uri()
         """Whether runs may hold ids, file names and images."""
         self.experiment = ""
-        """Its id, or empty if there is none."""
+        """The experiment's id, or empty if there is none."""
         if has_runs(workspace) or not workspace.reading:
-            with self.client.alone():
+            with self.client.exclusive():
                 self.experiment = self._find_or_create(benchmark)
 
     @cached_property
@@ -107,7 +107,7 @@ class Tracker:
         """The run with this key, set running. It is created if there is none."""
         tags = {"harness.key": key, "harness.kind": kind, "harness.command": this_command()}
         tags |= {"mlflow.parentRunId": parent} if parent else {}
-        with self.client.alone():
+        with self.client.exclusive():
             found = next(self._search(f"tags.`harness.key` = '{key}'"), None)
             stored = found or self.client.create_run(self.experiment, tags=tags, run_name=name)
             run = Run(self, stored.info.run_id, is_new=not found)
@@ -118,7 +118,7 @@ class Tracker:
                 self.client.log_batch(run.id, params=[Param(*pair) for pair in _flatten(params)])
         return run
 
-    @_uncollected()
+    @_gc_paused()
     def rows(self, key: str | None = None) -> list[Row]:
         """The finished results, or the one with this key."""
         query = RESULTS + (f" and tags.`harness.key` = '{key}'" if key else "")
@@ -160,13 +160,14 @@ class Run:
         self._steps[prefix] = max(known, len(curves))
 
     def log_folder(self, folder: Path) -> None:
-        """The folder's files may be moved."""
+        """Log the folder's files as artifacts. This may move them out of the folder."""
         if team_uri():
             self.client.log_artifacts(self.id, str(folder))
         else:
             shutil.copytree(folder, self._files, copy_function=os.replace, dirs_exist_ok=True)
 
     def log_row(self, row: Row) -> None:
+        """Log the row's figures as metrics, and the whole row as JSON in tags."""
         record = row.model_dump(mode="json", exclude={"predictions"})
         record["jackknife"] = row.jackknife and row.jackknife.model_dump()
         text = json.dumps(record, separators=(",", ":"))
@@ -177,7 +178,7 @@ class Run:
         }
         self.log(figures)
         pieces: dict[str, str] = {}
-        if not self._is_new:  # nothing of an earlier form of the row may show through
+        if not self._is_new:  # blank what was logged for an earlier version of the row
             earlier = self.client.get_run(self.id).data
             pieces = {name: "" for name in earlier.tags if name.startswith("harness.row.")}
             now, undefined = int(time.time() * 1000), [k for k, v in figures.items() if v is None]
@@ -203,14 +204,14 @@ class Run:
 def _metrics(figures: Mapping[str, float | None], prefix: str, step: int) -> list[Metric]:
     now = int(time.time() * 1000)
     return [
-        Metric(_legal(prefix + name), value, now, step)
+        Metric(_valid_key(prefix + name), value, now, step)
         for name, value in figures.items()
         if value is not None and math.isfinite(value)
     ]
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Dotted keys, as `--set` takes them. A component's name stands under its kind."""
+    """MLflow parameters with dotted keys, as `--set` takes them: `head.name` becomes `head`."""
     for key, value in table.items():
         if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
             value = value[0] if len(value) == 1 else {str(i): v for i, v in enumerate(value)}
@@ -218,8 +219,8 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flatten(value, f"{prefix}{key}.")
         elif value is not None:
             name = prefix[:-1] if key == "name" and prefix else prefix + key
-            yield _legal(name), value if isinstance(value, str) else json.dumps(value)
+            yield _valid_key(name), value if isinstance(value, str) else json.dumps(value)
 
 
-def _legal(key: str) -> str:
+def _valid_key(key: str) -> str:
     return re.sub(r"[^\w\-. ]", "_", key)

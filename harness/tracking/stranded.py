@@ -14,14 +14,18 @@ from harness.tracking.client import Client, TrackingError
 
 
 @contextmanager
-def attended(workspace: Workspace) -> Iterator[None]:
-    """For a command that logs runs. It leaves a note until they are all closed."""
+def closing_runs(workspace: Workspace) -> Iterator[None]:
+    """Mark as killed the runs that this command leaves running, and those of dead commands.
+
+    A command keeps a marker file until its runs are closed. If it dies, the next command finds the
+    marker and closes them.
+    """
     server = key_of(without_credentials(team_uri() or ""))[:8]
     own = workspace.commands / f"{this_command()}.{server}"
     with workspace.in_use():
-        for note in workspace.commands.glob(f"*.{server}"):
-            if not is_held(note.with_suffix(".lock")):
-                _close_runs(workspace, note)
+        for marker in workspace.commands.glob(f"*.{server}"):
+            if not is_held(marker.with_suffix(".lock")):
+                _close_runs(workspace, marker)
         with needing_room(workspace.root):
             own.touch()
         try:
@@ -35,10 +39,10 @@ def attended(workspace: Workspace) -> Iterator[None]:
         _close_runs(workspace, own)
 
 
-def _close_runs(workspace: Workspace, note: Path) -> None:
-    query = f"tags.`harness.command` = '{note.stem}' and attributes.status = 'RUNNING'"
+def _close_runs(workspace: Workspace, marker: Path) -> None:
+    query = f"tags.`harness.command` = '{marker.stem}' and attributes.status = 'RUNNING'"
     if has_runs(workspace):  # creating one would hold up an error message
-        with (client := Client(workspace)).alone():
+        with (client := Client(workspace)).exclusive():
             for run in list(client.search(list(client.benchmarks()), query)):
                 client.set_terminated(run.info.run_id, "KILLED")
-    note.unlink(missing_ok=True)
+    marker.unlink(missing_ok=True)

@@ -38,7 +38,7 @@ def require_servable(workspace: Workspace) -> None:
 
 
 def serve(workspace: Workspace, port: int, experiment: str, order: str) -> None:
-    """Be the MLflow server, until interrupted. Runs are shown by the metric `order`."""
+    """Serve MLflow's interface until interrupted, with runs sorted by the metric `order`."""
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
@@ -72,7 +72,7 @@ def _mlflow(store: str, artifacts: Path) -> ASGIApp:
 
 
 def _open_browser(link: str, private: Path) -> None:
-    """Anyone can read a browser's command line, so it gets a file that leads to the link."""
+    """Open the link through a private file, since anyone can read a browser's command line."""
     page = private / "open.html"
     page.write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(link)}">')
     os.environ.pop("TERM", None)  # or a text browser would take over the terminal
@@ -80,9 +80,9 @@ def _open_browser(link: str, private: Path) -> None:
 
 
 def _database(workspace: Workspace, private: Path) -> str:
-    """The server knows only SQLite's locks. Where those can't be trusted, it gets a copy."""
+    """The URI to serve. The server relies on SQLite's locks, so off a local disk it gets a copy."""
     if on_local_disk(workspace.database):
         return database_uri(workspace.database)
     say("The work directory is not on a local disk, so this shows the runs as they are now.")
-    with Client(workspace).alone():
+    with Client(workspace).exclusive():
         return database_uri(shutil.copyfile(workspace.database, private / "mlflow.db"))
