@@ -52,14 +52,17 @@ class EvaluatedImage(BaseModel):
 
 
 class Source(BaseModel):
-    """Where a dataset's labels are read from."""
+    """A dataset and its folder, from which the labels can be read again."""
 
     dataset: dict[str, Any]
     folder: Path
 
 
 class EvaluationSet(BaseModel):
-    """Every image that was used. It stays in the work directory, since it names patients' files."""
+    """The images, labels and metrics with which a result was scored.
+
+    It names patients' files, so it stays in the work directory and never goes to MLflow.
+    """
 
     fingerprint: str
     task: Task
@@ -82,15 +85,21 @@ class EvaluationSet(BaseModel):
         )
 
     @classmethod
+    def find(cls, workspace: Workspace, key: str) -> Self | None:
+        """The record with this key, or None if the work directory doesn't have it."""
+        if not (path := workspace.cases(key)).exists():
+            return None
+        return cls.model_validate_json(path.read_bytes())._with_paths(workspace.root.joinpath)
+
+    @classmethod
     def load(cls, workspace: Workspace, key: str) -> Self:
-        try:
-            stored = cls.model_validate_json(workspace.cases(key).read_bytes())
-        except FileNotFoundError:
-            raise UserError(
-                f"This needs the work directory in which the model was trained, and that is not "
-                f"{workspace.root}. Pass it with --workdir."
-            ) from None
-        return stored._with_paths(workspace.root.joinpath)
+        """The record with this key. Raises UserError if the work directory doesn't have it."""
+        if found := cls.find(workspace, key):
+            return found
+        raise UserError(
+            f"This needs the work directory in which the model was trained, and that is not "
+            f"{workspace.root}. Pass it with --workdir."
+        )
 
     def _with_paths(self, change: Callable[[Path], Path]) -> Self:
         cases = [case.model_copy(update={"path": change(case.path)}) for case in self.cases]
@@ -106,10 +115,9 @@ class EvaluationSet(BaseModel):
         )
 
     def saved(self, workspace: Workspace) -> Self:
+        portable = self._with_paths(workspace.portable)
         with atomic(workspace.cases(self.key)) as path:
-            path.write_text(
-                self._with_paths(workspace.portable).model_dump_json(), encoding="utf-8"
-            )
+            path.write_text(portable.model_dump_json(), encoding="utf-8")
         return self
 
     @cached_property
@@ -120,6 +128,7 @@ class EvaluationSet(BaseModel):
         return [case for case in self.cases if case.part == name]
 
     def read(self, path: Path) -> Array:
+        """Read a predictions file for the test part."""
         return read_predictions(path, [case.id for case in self.part("test")], self.task)
 
     def judge(
@@ -129,18 +138,19 @@ class EvaluationSet(BaseModel):
         scored: Sequence[EvaluatedImage] = (),
         targets: Array | None = None,
     ) -> Scored:
-        """Score predictions for the test part, or for those cases, and count that it was done.
+        """Score predictions for `scored`, by default the test part, and record the scoring.
 
-        The same predictions count once, however often they are scored.
+        The report says how often the test part was scored. The same predictions count once.
         """
         scored = scored or self.part("test")
-        (folder := self._tally(workspace)).mkdir(parents=True, exist_ok=True)
+        (folder := self._scorings_folder(workspace)).mkdir(parents=True, exist_ok=True)
         (folder / key_of(probabilities.astype(np.float32).tolist())).touch()
         return self.figures(probabilities, scored, targets)
 
     def figures(
         self, probabilities: Array, scored: Sequence[EvaluatedImage], targets: Array | None = None
     ) -> Scored:
+        """Score predictions for these images, without recording a scoring of the test part."""
         groups, sources = np.array([c.group for c in scored]), np.array([c.source for c in scored])
         targets = targets_of(scored) if targets is None else targets
         scores = self.scorer.report(targets, probabilities, groups, sources)
@@ -151,9 +161,10 @@ class EvaluationSet(BaseModel):
         )
 
     def scorings(self, workspace: Workspace) -> int:
-        return len(list(self._tally(workspace).glob("*")))
+        """How many different sets of predictions have been scored on this test part."""
+        return len(list(self._scorings_folder(workspace).glob("*")))
 
-    def _tally(self, workspace: Workspace) -> Path:
+    def _scorings_folder(self, workspace: Workspace) -> Path:
         return workspace.scorings / key_of(sorted(case.digest for case in self.part("test")))
 
 

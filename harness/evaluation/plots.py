@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import precision_recall_curve, roc_curve
@@ -15,8 +16,14 @@ from harness.interfaces.task import Array
 
 
 def plain_text() -> AbstractContextManager[None]:
-    """A label with dollar signs is still text."""
+    """A context in which matplotlib doesn't read dollar signs in a label's name as maths."""
     return rc_context({"text.parse_math": False})
+
+
+def new_figure(width: float, height: float, **labels: str) -> tuple[Figure, Axes]:
+    """A figure of this size in inches, and its axes. `labels` are `title`, `xlabel` or `ylabel`."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, figure.add_subplot(**labels)
 
 
 def plots(outcomes: Outcomes, title: str) -> Iterator[tuple[str, Figure]]:
@@ -35,8 +42,8 @@ def save_plots(outcomes: Outcomes, title: str, folder: Path) -> None:
             figure.savefig(folder / f"{name}.png")
 
 
-def _shown(outcomes: Outcomes) -> range:
-    """The columns of all labels, or of two classes the positive one's."""
+def _plotted_columns(outcomes: Outcomes) -> range:
+    """Every label's column, or only the positive class's if there are two classes."""
     return range(outcomes.task.binary, len(outcomes.task.labels))
 
 
@@ -58,12 +65,11 @@ def _curves(
     area_name: str,
     areas: Array,
 ) -> Figure:
-    figure = Figure(figsize=(9, 6), layout="constrained")
-    axes = figure.subplots()
-    axes.set(title=title, xlabel=axis_names[0], ylabel=axis_names[1])
+    figure, axes = new_figure(9, 6, title=title, xlabel=axis_names[0], ylabel=axis_names[1])
     axes.set_prop_cycle(color=colormaps["tab20"](np.r_[0:20:2, 1:20:2]))
     lines, names = [], []
-    for column in filter(lambda column: np.isfinite(outcomes.auc[0, column]), _shown(outcomes)):
+    defined = np.isfinite(outcomes.auc[0])
+    for column in filter(lambda column: defined[column], _plotted_columns(outcomes)):
         known = ~np.isnan(outcomes.targets[:, column])
         points = curve(outcomes.targets[known, column], outcomes.scores[known, column])
         lines += axes.plot(*points, linewidth=1.2)
@@ -73,26 +79,23 @@ def _curves(
 
 
 def _calibration(outcomes: Outcomes, title: str) -> Figure:
-    task, columns = outcomes.task, _shown(outcomes)
+    task, columns = outcomes.task, _plotted_columns(outcomes)
     targets, probabilities = outcomes.targets[:, columns], outcomes.probabilities[:, columns]
     known = ~np.isnan(targets)
-    seen, said = calibration_curve(targets[known], probabilities[known], pos_label=1, n_bins=10)
-    figure = Figure(figsize=(5, 5), layout="constrained")
-    axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-    axes.plot(said, seen, "o-")
+    true, mean = calibration_curve(targets[known], probabilities[known], pos_label=1, n_bins=10)
     which = f" of {task.labels[1]}" if task.binary else ", over all labels"
-    axes.set(title=title, xlabel=f"Predicted probability{which}", ylabel="Share positive")
+    xlabel = f"Predicted probability{which}"
+    figure, axes = new_figure(5, 5, title=title, xlabel=xlabel, ylabel="Share positive")
+    axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
+    axes.plot(mean, true, "o-")
     return figure
 
 
 def _confusion_matrix(outcomes: Outcomes, title: str) -> Figure:
     counts, labels = outcomes.confusion[0], outcomes.task.labels
     side = 4 + len(labels) / 4
-    figure = Figure(figsize=(side, side), layout="constrained")
-    axes = figure.subplots()
+    figure, axes = new_figure(side, side, title=title, xlabel="Predicted", ylabel="True")
     axes.imshow(counts, cmap="Blues")
-    axes.set(title=title, xlabel="Predicted", ylabel="True")
     axes.set_xticks(range(len(labels)), labels, rotation=90)
     axes.set_yticks(range(len(labels)), labels)
     for row, column in np.argwhere(counts):
