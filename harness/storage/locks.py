@@ -6,6 +6,8 @@ same machine, and after `LEASE` seconds from another.
 """
 
 import _thread
+import os
+import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,4 +65,6 @@ def _lease(path: Path) -> SoftFileLease:
 def _stop_if_replaced(loss: LeaseCompromise) -> None:
     if loss.reason == "owner-changed":
         say(f"Another command took {loss.lock_file} while this one was suspended. Stopping.")
+        if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as in a script's background job
+            os.kill(os.getpid(), signal.SIGTERM)
         _thread.interrupt_main()

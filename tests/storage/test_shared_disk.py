@@ -74,7 +74,8 @@ def test_two_machines_share_a_work_directory(clients, demo_folder, tmp_path):
 
 
 HOLDER = """
-import pathlib, sys, time
+import pathlib, signal, sys, time
+signal.signal(signal.SIGINT, getattr(signal, sys.argv[2]))
 from harness.storage import locks
 locks.LEASE = 1
 with locks.locked(pathlib.Path(sys.argv[1])):
@@ -83,13 +84,17 @@ with locks.locked(pathlib.Path(sys.argv[1])):
 """
 
 
-def test_a_lock_outlives_its_lease_only_while_its_holder_runs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("on_ctrl_c", ["default_int_handler", "SIG_IGN"])
+def test_a_lock_outlives_its_lease_only_while_its_holder_runs(tmp_path, monkeypatch, on_ctrl_c):
     monkeypatch.setattr(locks, "LEASE", 1)
     path = tmp_path / "lock"
-    with subprocess.Popen([sys.executable, "-c", HOLDER, path], stderr=-1, text=True) as holder:
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER, path, on_ctrl_c], stderr=-1, text=True
+    ) as holder:
         assert eventually(path.exists)
         assert not eventually(lambda: not locks.is_held(path), seconds=2)
         holder.send_signal(signal.SIGSTOP)  # stopped, it is as silent as a machine that has gone
         with locks.locked(path):
             holder.send_signal(signal.SIGCONT)
             assert "while this one was suspended" in holder.communicate()[1]
+    assert holder.returncode < 0  # a signal ended it
