@@ -28,14 +28,12 @@ def describe_labels(
     if options.unknown:
         table = table.map(lambda cell: "" if is_declared_unknown(cell, options) else cell)
     columns = _asked(table, options.labels) if options.labels else _inferred(table, free)
+    given = {"positive": options.positive, "classes": options.classes and listed(options.classes)}
+    named = {key: value for key, value in given.items() if value}
     if len(columns) > 1 or (options.task == "multi-label" and _is_flags(table[columns[0]])):
         one_each = bool((table[columns].map(parse_flag).eq(1).sum(axis=1) == 1).all())
         task = options.task or ("multi-class" if one_each and len(columns) > 2 else "multi-label")
-        draft.dataset |= {"labels": columns, "task": task}
-        if options.positive:
-            draft.dataset["positive"] = options.positive
-        if options.classes:
-            draft.dataset["classes"] = listed(options.classes)
+        draft.dataset |= {"labels": columns, "task": task} | named
         if task == "multi-class" and not options.task:
             draft.notes.append(
                 "Every row marks one label. If more can hold, pass --task multi-label."
@@ -44,7 +42,7 @@ def describe_labels(
     cells = table[columns[0]]
     draft.dataset["label"] = columns[0]
     if options.task in (None, "multi-label") and (separator := _separator(cells)):
-        draft.dataset |= {"separator": separator, "task": "multi-label"}
+        draft.dataset |= {"separator": separator, "task": "multi-label"} | named
     else:
         describe_classes(draft, f"column {columns[0]!r}", cells, options)
 

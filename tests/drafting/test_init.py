@@ -209,3 +209,8 @@ def test_the_file_is_never_replaced_unasked_and_finds_its_data_from_anywhere():
     data = Path("other", tomllib.loads(Path("other/b.toml").read_text())["data"])
     assert data.samefile("study")
     assert sorted(Path("study").rglob("*")) == before
+
+
+def test_classes_are_kept_for_a_column_of_lists():
+    table(dx=["DR|AMD", "DR", ""])
+    assert run("--classes DR,AMD")[0]["classes"] == ["DR", "AMD"]
