@@ -1,5 +1,7 @@
 """The `harness` command. Commands import the library when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import re
 import signal
 import sys
@@ -34,6 +36,10 @@ for command in (
 
 
 def main() -> None:
+    # Importing torch, timm and MLflow makes millions of objects that last. With Python's own
+    # threshold, looking for cycles among them takes seconds, and again as the process ends.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so clean-up runs
     options = list(takewhile(lambda word: word != "--", sys.argv[1:]))
     with nullcontext() if "--help" in options or not options else reserved_stdout():
