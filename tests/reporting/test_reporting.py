@@ -33,7 +33,7 @@ task = "multi-label"
 [recipes]
 good = {{ published = {{ macro_score = 0.99 }} }}
 "{LABEL}" = {{ head = "attention" }}
-blind = {{ learning_rate = 1e-9, epochs = 1 }}
+blind = {{ preprocess = ["toy-blank"], epochs = 1 }}
 """
 
 

@@ -8,6 +8,7 @@ from harness.hooks import hookimpl
 from harness.interfaces.backbone import Backbone, BackboneNetwork, Features
 from harness.interfaces.head import Branch, Head, HeadNetwork
 from harness.interfaces.sampler import Draws, Sampler
+from harness.plugin import Preprocessor
 
 IMAGES_SEEN = []
 
@@ -81,3 +82,10 @@ class Blender(Sampler):
 @hookimpl
 def harness_components():
     return [Patches, Spy, Blender]
+
+
+class Blank(Preprocessor):
+    name = "toy-blank"
+
+    def apply(self, image, size):
+        return image * 0
