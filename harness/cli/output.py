@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -17,11 +18,11 @@ STDOUT, STDERR = 1, 2
 class _Output:
     """The stream that the command's result goes to, and whether a result has been printed."""
 
-    stream: TextIO | None = None
+    stream: TextIO
     printed: bool = False
 
 
-_output = _Output()
+_output: ContextVar[_Output] = ContextVar("output")
 
 
 @contextmanager
@@ -31,8 +32,7 @@ def reserved_stdout() -> Iterator[None]:
         stream = sys.stdout
         if sys.__stdout__ and stream is sys.__stdout__:
             stream = stack.enter_context(_stdout_to_stderr(sys.__stdout__))
-        _output.stream, _output.printed = stream, False
-        stack.callback(setattr, _output, "stream", None)
+        stack.callback(_output.reset, _output.set(_Output(stream)))
         stack.enter_context(redirect_stdout(sys.stderr))
         yield
 
@@ -51,16 +51,17 @@ def show_written(path: Path, as_json: bool, text: str = "", **details: object) -
 
 def show_error(message: str, status: int) -> None:
     """Print an error as a JSON document, unless a result has been printed already."""
-    if not _output.printed:
+    if not _output.get(_Output(sys.stdout)).printed:
         emit(json.dumps({"error": message, "exit_code": status}, indent=1) + "\n")
 
 
 @contextmanager
 def printing() -> Iterator[None]:
     """Within this block, `print` reaches the real stdout, even inside `reserved_stdout`."""
-    with redirect_stdout(_output.stream or sys.stdout):
+    output = _output.get(_Output(sys.stdout))
+    with redirect_stdout(output.stream):
         yield
-        _output.printed = True
+        output.printed = True
         sys.stdout.flush()
 
 

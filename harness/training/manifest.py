@@ -87,7 +87,7 @@ class Evidence(NamedTuple):
             return None
         try:
             return cls(**load_file(path))
-        except (SafetensorError, TypeError) as error:
+        except (OSError, SafetensorError, TypeError) as error:
             raise UserError(f"{path} is damaged: {error}") from None
 
     def save(self, folder: Path, part: str) -> None:
