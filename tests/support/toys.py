@@ -79,13 +79,13 @@ class Blender(Sampler):
         return Draws(index, index[::-1] + self.overshoot, np.full(len(index), 0.25))
 
 
-@hookimpl
-def harness_components():
-    return [Patches, Spy, Blender]
-
-
 class Blank(Preprocessor):
     name = "toy-blank"
 
     def apply(self, image, size):
         return image * 0
+
+
+@hookimpl
+def harness_components():
+    return [Patches, Spy, Blender, Blank]
