@@ -24,6 +24,7 @@ from harness.benchmark.context import BenchmarkContext
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.config.recipe import Recipe
+from harness.evaluation.plots import save_plots
 from harness.execution.executor import RayExecutor
 from harness.execution.perform import run_in_process
 from harness.execution.pool import share_out
@@ -195,3 +196,16 @@ def loose_files():
         found._manager.unregister(name=f"plugin_file_{path.stem}")
         del sys.modules[f"plugin_file_{path.stem}"]
     found.files, found._components = [], {}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_plots():
+    """A result's plots take longer than its training. A test that reads them asks for `plots`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.benchmark.publish.save_plots", lambda *_: None)
+        yield
+
+
+@pytest.fixture
+def plots(monkeypatch):
+    monkeypatch.setattr("harness.benchmark.publish.save_plots", save_plots)

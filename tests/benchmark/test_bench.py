@@ -53,7 +53,10 @@ def test_all_fifteen_recipes_finish_at_smoke_fidelity(workdir):
     # Chance is about 0.43. Two epochs are too few for the four linear heads to leave it.
     assert all(row.test["model_score"] > 0.6 for row in rows[4:])
     assert "synthetic images" in rows[0].notes
-    dpd = next(row for row in rows if row.name == "ievit-dpd")
+
+
+def test_a_result_has_its_plots_and_its_model(demo_folder, workdir, plots):
+    [dpd] = api.bench("demo", only=["ievit-dpd"], data=demo_folder, workdir=workdir).rows
     artifacts = {found.path for found in client(workdir).list_artifacts(dpd.run_id)}
     assert artifacts >= {"roc.png", "member-0-patches.png", "model"}
 

@@ -118,6 +118,18 @@ def installed(folder, extra=""):
     return {"PYTHONPATH": str(folder)}
 
 
+def test_a_node_names_the_components_that_it_lacks_or_has_in_another_version(trainer):
+    context = WorkerContext.pack([trainer], [toys.Patches(), toys.Spy()], None, 60)
+    (kind, spec, _), (other_kind, _, key), *_ = context.components
+    theirs = [(kind, spec, "another key"), (other_kind, {"name": "absent"}, key)]
+    assert context.differences() == []
+    assert replace(context, components=theirs).differences() == [
+        "another version of the backbone toy-patches",
+        "no plugin with the head absent",
+    ]
+
+
+@pytest.mark.slow
 def test_nodes_without_a_plugin_or_with_another_version_are_named_before_any_trial(
     demo_folder, workdir, tmp_path, bare
 ):

@@ -104,20 +104,18 @@ print(json.dumps([refusals, open(row.predictions).read()]))
     ],
 )
 def test_a_full_disk_is_named_wherever_it_strikes(
-    demo_folder, tmp_path, kilobytes, with_caches, more
+    demo_folder, tmp_path, kilobytes, with_caches, more, loose_files, without_ray
 ):
     settings = {"backbone": "small", "head": "gated", "image_size": 32}
     options = {"data": str(demo_folder), "plugins": [str(GATED[1])], "settings": settings, **more}
     options["cache_dir"] = None if with_caches else str(tmp_path / "cache")
-    found = []
-    for step in kilobytes, 10**6:
-        (disk := tmp_path / str(step)).mkdir()
-        command = [sys.executable, "-c", GROWING_DISK, disk, str(step), json.dumps(options)]
-        done = subprocess.run([*isolation(), *mounting(), *command], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr[-3000:]
-        found.append(json.loads(done.stdout))
-    (refusals, cramped), (_, roomy) = found
-    assert refusals > 5 and cramped == roomy
+    (disk := tmp_path / "disk").mkdir()
+    command = [sys.executable, "-c", GROWING_DISK, disk, str(kilobytes), json.dumps(options)]
+    done = subprocess.run([*isolation(), *mounting(), *command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    refusals, cramped = json.loads(done.stdout)
+    [roomy] = api.bench("demo", workdir=tmp_path / "roomy", **options).rows
+    assert refusals > 5 and cramped == Path(roomy.predictions).read_text()
 
 
 TOO_LARGE = """
@@ -222,6 +220,7 @@ def test_no_edit_gets_a_stale_result(demo_folder, workdir, tmp_path):
     assert predictions(tmp_path / "fresh") == seen[3]
 
 
+@pytest.mark.slow
 def test_commands_side_by_side_all_finish_and_log_nothing_twice(demo_folder, tmp_path):
     workdir, table = tmp_path / "work", ("--only", "densenet121", "--seeds", 2)
     searches = [("--search", "--trials", 3, "--workers", 1, "--seed", seed) for seed in (0, 1)]

@@ -1,6 +1,7 @@
 """Ctrl-C, SIGTERM and `kill -9` at each stage, and then the same command again."""
 
 import os
+import shutil
 import signal
 import time
 from contextlib import suppress
@@ -9,7 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness import api
 from searching import (
+    FAULTS,
     GATED,
     bench,
     epochs_trained,
@@ -22,6 +25,7 @@ from searching import (
 
 SEARCH = (*GATED, "--search", "--trials", 20, "--workers", 1, "--set", "ensembler=gated")
 TABLE = (*GATED, "--only", "densenet121", "--set", "epochs=4")
+TABLE_OPTIONS = {"only": ["densenet121"], "settings": {"epochs": 4}}
 SIGNALS = [
     signal.SIGKILL,
     pytest.param(signal.SIGINT, marks=pytest.mark.slow),
@@ -60,21 +64,50 @@ def outcome(row, workdir, folder):
     }
 
 
-@pytest.fixture(scope="module")
-def unbroken(demo_folder, tmp_path_factory):
-    found = {}
-    for options in SEARCH, TABLE:
-        folder = tmp_path_factory.mktemp("unbroken")
-        row, _ = finish(bench(demo_folder, folder / "work", *options), FAULT_FOLDER=str(folder))
-        found[options] = outcome(row, folder / "work", folder)
-        assert {status for _, status in found[options]["runs"]} == {"FINISHED"}
-    return found
+@pytest.fixture
+def run_here(demo_folder, without_ray, loose_files):
+    """The commands of this file, in this process."""
+
+    def run(workdir, **options):
+        settings = dict(pair.split("=") for pair in GATED[3::2]) | {"image_size": 32}
+        options["settings"] = settings | options["settings"]
+        [row] = api.bench(
+            "demo", data=demo_folder, workdir=workdir, plugins=[FAULTS], **options
+        ).rows
+        return row.model_dump()
+
+    return run
 
 
-@pytest.mark.parametrize("how", SIGNALS)
-def test_a_search_resumes_at_every_stage(demo_folder, workdir, tmp_path, unbroken, how):
+@pytest.fixture
+def unbroken(run_here, workdir, tmp_path, monkeypatch):
+    """What a command gives if nothing interrupts it, and with no Ray."""
+
+    def run(**options):
+        work = shutil.copytree(workdir, tmp_path / "unbroken" / "work")
+        with monkeypatch.context() as patch:
+            patch.setenv("FAULT_FOLDER", str(work.parent))
+            found = outcome(run_here(work, **options), work, work.parent)
+        assert {status for _, status in found["runs"]} == {"FINISHED"}
+        return found
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "how, stages",
+    [
+        (signal.SIGKILL, ["fine-tuning"]),
+        *(
+            pytest.param(how, ["preparation", "fine-tuning", "ensemble"], marks=pytest.mark.slow)
+            for how in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM)
+        ),
+    ],
+)
+def test_a_search_resumes(demo_folder, workdir, tmp_path, unbroken, how, stages):
+    expected = unbroken(search=True, trials=20, settings={"ensembler": "gated"})
     command, spent = bench(demo_folder, workdir, *SEARCH), [0]
-    for stage in "preparation", "fine-tuning", "ensemble":
+    for stage in stages:
         interrupt(command, stage, tmp_path, how)
         [clock] = workdir.glob("studies/*.spent")
         spent.append(float(clock.read_text()))
@@ -82,24 +115,25 @@ def test_a_search_resumes_at_every_stage(demo_folder, workdir, tmp_path, unbroke
             left = [run.info.status for kind in ("search", "trial") for run in runs(workdir, kind)]
             assert "KILLED" in left and "RUNNING" not in left
     row, _ = finish(command, FAULT_FOLDER=str(tmp_path))
-    assert outcome(row, workdir, tmp_path) == unbroken[SEARCH]
+    assert outcome(row, workdir, tmp_path) == expected
     assert spent == sorted(set(spent)) and row["seconds"] > spent[-1]
     assert not list(workdir.glob("fits/checkpoints/*")) and not list(workdir.glob("commands/*"))
 
 
 @pytest.mark.parametrize("how", SIGNALS)
 def test_a_recipe_resumes_with_the_same_weights(demo_folder, workdir, tmp_path, unbroken, how):
-    command = bench(demo_folder, workdir, *TABLE)
+    command, expected = bench(demo_folder, workdir, *TABLE), unbroken(**TABLE_OPTIONS)
     interrupt(command, "fine-tuning", tmp_path, how)
     row, _ = finish(command, FAULT_FOLDER=str(tmp_path))
-    assert outcome(row, workdir, tmp_path) == unbroken[TABLE]
+    assert outcome(row, workdir, tmp_path) == expected
 
 
-def test_another_command_closes_the_runs_of_a_killed_one_only(demo_folder, workdir, tmp_path):
+def test_another_command_closes_the_runs_of_a_killed_one_only(
+    demo_folder, workdir, tmp_path, run_here
+):
     process = halted(bench(demo_folder, workdir, *TABLE), "fine-tuning", tmp_path)
-    other = bench(demo_folder, workdir, *TABLE, "--seed", 1)
     for expected in "RUNNING", "KILLED":
-        finish(other)
+        run_here(workdir, seed=1, **TABLE_OPTIONS)
         assert sorted(run.info.status for run in runs(workdir, "result")) == ["FINISHED", expected]
         if expected == "RUNNING":
             process.kill()
@@ -119,6 +153,7 @@ def test_a_larger_limit_continues_a_finished_search(demo_folder, workdir, limit,
     assert set(trials[0]) < set(trials[1]) and len(runs(workdir, "search")) == 1
 
 
+@pytest.mark.slow
 def test_the_sbatch_script_requeues_itself_and_keeps_to_its_allocation(
     demo_folder, workdir, tmp_path
 ):

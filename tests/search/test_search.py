@@ -68,16 +68,20 @@ def test_a_search_repeats_exactly_through_an_interruption_and_with_other_test_la
     table.iloc[test, 2:] = table.iloc[np.random.default_rng(0).permutation(test), 2:].to_numpy()
     table.to_csv(data / "labels.csv", index=False)
 
-    def interrupt(logger, trial):
-        if trial.number == 4 and trial.last.curves:
-            raise KeyboardInterrupt
+    def interrupt(at):
+        def stored(logger, trial):
+            if at(trial):
+                raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(TrialLogger, "stored", interrupt)
-        run(data, broken)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(TrialLogger, "stored", stored)
+            run(data, broken)
+
+    interrupt(lambda trial: trial.number == 4 and trial.last.curves)
+    interrupt(lambda trial: trial.job.stage == "ensemble")
     capsys.readouterr()
     resumed = run(data, broken)
-    assert "#2 " not in (shown := capsys.readouterr().err) and "#4 " in shown
+    assert "going on after 7 trials" in capsys.readouterr().err
     assert Path(resumed.predictions).read_text() == Path(plain.predictions).read_text()
     assert resumed.test != plain.test
     assert [(run.info.run_name, run.info.status) for run in runs(broken, "trial")] == [

@@ -41,7 +41,7 @@ def files_with_the_password(folder):
 
 
 def test_a_team_server_gets_results_but_no_patient_data(
-    command, demo_folder, workdir, tmp_path, monkeypatch
+    command, demo_folder, workdir, tmp_path, monkeypatch, plots
 ):
     stored = tmp_path / "artifacts"
     with serving(command) as (_, address):
