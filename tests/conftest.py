@@ -202,10 +202,10 @@ def loose_files():
 def no_plots():
     """A result's plots take longer than its training. A test that reads them asks for `plots`."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("harness.benchmark.publish.save_plots", lambda *_: None)
+        patch.setattr("harness.evaluation.plots.save_plots", lambda *_: None)
         yield
 
 
 @pytest.fixture
 def plots(monkeypatch):
-    monkeypatch.setattr("harness.benchmark.publish.save_plots", save_plots)
+    monkeypatch.setattr("harness.evaluation.plots.save_plots", save_plots)

@@ -217,6 +217,7 @@ def test_a_few_missing_images_are_skipped_and_many_are_an_error(tmp_path, workdi
     assert api.bench("aptos", skip_missing_images=True, **options).rows[0].status == "finished"
 
 
+@pytest.mark.usefixtures("plots")
 def test_the_fusion_paper_runs_on_the_three_official_layouts(fusion):
     *members, ensemble = api.bench("dr-fusion", **fusion).rows
     mean = np.mean([probabilities(member.predictions) for member in members], axis=0)

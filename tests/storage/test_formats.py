@@ -45,6 +45,7 @@ def test_a_stored_work_directory_and_model_open(tmp_path, number):
     assert split.read_text() == before
 
 
+@pytest.mark.usefixtures("plots")
 def test_stored_figures_of_two_classes_become_the_positive_ones(tmp_path):
     work = unpack_stored("two-classes", tmp_path) / "work"
     then = json.loads((tmp_path / "report.json").read_text())["rows"]
@@ -71,6 +72,7 @@ def test_stored_figures_of_two_classes_become_the_positive_ones(tmp_path):
     assert "1 image" in outdated
 
 
+@pytest.mark.usefixtures("plots")
 def test_mlflow_finds_the_files_of_a_moved_work_directory(tmp_path):
     work = unpack_stored(workspace.FORMAT, tmp_path) / "work"
     [row] = api.leaderboard("demo", work).rows

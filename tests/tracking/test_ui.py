@@ -15,6 +15,7 @@ from conftest import unpack_stored
 from searching import eventually
 
 
+@pytest.mark.usefixtures("plots")
 def test_the_ui_answers_only_to_the_link_that_it_printed(tmp_path):
     work, opened = unpack_stored(1, tmp_path) / "work", tmp_path / "opened"
     [run] = (path.name for path in (work / "artifacts").iterdir())
