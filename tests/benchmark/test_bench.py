@@ -47,7 +47,13 @@ def client(workdir):
     return MlflowClient(f"sqlite:///{workdir / 'mlflow.db'}")
 
 
-def test_all_fifteen_recipes_finish_at_smoke_fidelity(workdir):
+def test_all_fifteen_recipes_finish(demo_folder, workdir):
+    rows = api.bench("demo", data=demo_folder, settings={"epochs": 1}, workdir=workdir).rows
+    assert [row.status for row in rows] == ["finished"] * 15
+
+
+@pytest.mark.slow
+def test_the_recipes_learn_at_smoke_fidelity(workdir):
     rows = api.bench("demo", fidelity="smoke", workdir=workdir).rows
     assert [row.status for row in rows] == ["finished"] * 15
     # Chance is about 0.43. Two epochs are too few for the four linear heads to leave it.

@@ -180,6 +180,22 @@ def test_a_bad_plugin_file_is_named_with_its_line(tmp_path, loose_files):
         api.check("atention")
 
 
+def test_the_tutorials_head_is_compared_fairly(
+    demo_folder, workdir, tmp_path, loose_files, without_ray
+):
+    source = api.new("head", "mine", tmp_path) / "fundus_harness_mine.py"
+    page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
+    assert f"```python\n{source.read_text()}```" in page
+    place = {"workdir": workdir, "plugins": [source]}
+    api.bench("demo", vary={"head": ["mine", "linear"]}, trials=4, data=demo_folder, **place)
+    assert api.compare("head=mine", "head=linear", **place).contenders[1].difference
+    trials = [run.data.params for run in runs(workdir, "trial")]
+    assert sorted(t["head"] for t in trials) == ["linear"] * 4 + ["mine"] * 4
+    assert len({t["backbone.model"] for t in trials}) == 1
+    assert len({t["head.width"] for t in trials if t["head"] == "mine"}) > 1
+
+
+@pytest.mark.slow
 def test_the_tutorial_works_as_written(tmp_path):
     """In an environment of its own, which sees this one's packages."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
@@ -199,13 +215,7 @@ def test_the_tutorial_works_as_written(tmp_path):
         )
         assert done.returncode == 0, line + done.stdout + done.stderr
         shown += done.stdout
-    source = (tmp_path / "fundus-harness-mine" / "fundus_harness_mine.py").read_text()
-    assert f"```python\n{source}```" in tutorial
     assert "head mine: 6 of 6 passed" in shown and "first less this" in shown
-    trials = [run.data.params for run in runs(tmp_path / ".harness", "trial")]
-    assert sorted(t["head"] for t in trials) == ["linear"] * 4 + ["mine"] * 4
-    assert len({t["backbone.model"] for t in trials}) == 1
-    assert len({t["head.width"] for t in trials if t["head"] == "mine"}) > 1
 
 
 class Runs:
