@@ -13,7 +13,6 @@ from harness.execution.jobs import (
     Queue,
     RefitJob,
     TableJob,
-    TimedJob,
     TrainJob,
     Update,
     record_end,
@@ -40,7 +39,8 @@ def run_in_process(queue: Queue, trainers: Sequence[Trainer]) -> None:
                 if queue.prunes(number, update):
                     break
                 queue.record(number, update)
-        free_memory(job, update)
+        if update.state == "failed":
+            forget_backbones()
         record_end(queue, number, update)
 
 
@@ -68,13 +68,6 @@ def failure(error: Exception) -> Update:
     """The last update of a job that raised."""
     state: Literal["stopped", "failed"] = "stopped" if isinstance(error, FatalError) else "failed"
     return Update(state=state, error=one_line(error))
-
-
-def free_memory(job: Job | None, last: Update) -> None:
-    """After a job that was large or failed. Its updates and its error must have been let go of."""
-    large = isinstance(job, TimedJob | TableJob) and not job.recipe.frozen
-    if (large or last.error) and last.state != "stopped":
-        forget_backbones()
 
 
 def _next(updates: Iterator[Update]) -> Update:

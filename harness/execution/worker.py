@@ -13,12 +13,13 @@ from ray import tune
 
 from harness.execution.artifacts import RemoteOrigin
 from harness.execution.context import WorkerContext
-from harness.execution.jobs import Update, read_job
+from harness.execution.jobs import EnsembleJob, Update, read_job
 from harness.execution.nodes import enter_node, this_node
-from harness.execution.perform import failure, free_memory, perform
+from harness.execution.perform import failure, perform
 from harness.heartbeat import watched
 from harness.storage.workspace import Workspace
 from harness.training import hardware
+from harness.training.backbones import forget_backbones
 from harness.training.devices import is_unrecoverable
 from harness.training.trainer import Trainer
 
@@ -61,12 +62,13 @@ class Worker(tune.Trainable):
 
     def _updates(self, job_json: str) -> Generator[Update, None, None]:
         """The job's updates. A fault is one too."""
-        job, last = None, Update()
+        large, last = False, Update()
         try:
             hardware.share_gpu(self.gpu)  # here, so that an unusable GPU is reported
             with self.context.using_weights(self.folder):
                 trainers = self.trainers  # before the job is read, since that loads plugin files
                 job = read_job(job_json)
+            large = not (isinstance(job, EnsembleJob) or job.recipe.frozen)
             hardware.use_threads(job.threads)
             with closing(perform(trainers[job.fold], job)) as updates:
                 while True:
@@ -78,6 +80,6 @@ class Worker(tune.Trainable):
         except Exception as error:
             self.spoilt, last = is_unrecoverable(error), failure(error)
         finally:  # also when it is pruned, and so closed
-            if not self.spoilt:
-                free_memory(job, last)
+            if (large or last.error) and last.state != "stopped" and not self.spoilt:
+                forget_backbones()
         yield last
