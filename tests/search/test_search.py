@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
-from harness import api
+from harness import api, cli
 from harness.search.logger import TrialLogger
-from searching import of_stage, runs, search
+from searching import bench, of_stage, runs, search
 
 
 def test_a_search_tries_everything_and_is_done_once(demo_folder, workdir, capsys):
@@ -78,10 +79,10 @@ def test_a_search_repeats_exactly_through_an_interruption_and_with_other_test_la
             run(data, broken)
 
     interrupt(lambda trial: trial.number == 4 and trial.last.curves)
-    interrupt(lambda trial: trial.job.stage == "last fit")
     capsys.readouterr()
+    interrupt(lambda trial: trial.job.stage == "last fit")
+    assert "going on after 5 trials" in (shown := capsys.readouterr().err) and "#2 " not in shown
     resumed = run(data, broken)
-    assert "going on after" in capsys.readouterr().err
     assert Path(resumed.predictions).read_text() == Path(plain.predictions).read_text()
     assert resumed.test != plain.test
     assert [(run.info.run_name, run.info.status) for run in runs(broken, "trial")] == [
@@ -90,8 +91,10 @@ def test_a_search_repeats_exactly_through_an_interruption_and_with_other_test_la
 
 
 def test_a_search_whose_trials_all_fail_says_why(demo_folder, workdir, without_ray):
-    settings = {"head": "ievit", "image_size": 48, "head.patch": 32}
-    options = {"trials": 2, "settings": settings, "data": demo_folder, "workdir": workdir}
-    [row] = api.bench("demo", search=True, **options).rows
-    assert row.status == "failed" and "multiple of its patch" in row.error
+    settings = "--set=head=ievit", "--set=image_size=48", "--set=head.patch=32"
+    _, _, _, *arguments = bench(demo_folder, workdir, "--search", "--trials", 2, *settings)
+    done = CliRunner().invoke(cli.app, arguments, catch_exceptions=False)
+    [row] = json.loads(done.stdout)["rows"]
+    assert done.exit_code == 1
+    assert row["status"] == "failed" and "multiple of its patch" in row["error"]
     assert [run.info.status for run in runs(workdir, "trial")] == ["FAILED"] * 2

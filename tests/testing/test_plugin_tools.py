@@ -180,12 +180,16 @@ def test_a_bad_plugin_file_is_named_with_its_line(tmp_path, loose_files):
         api.check("atention")
 
 
+def tutorial():
+    page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
+    return page.split("## Tutorial")[1].split("\n## ")[0]
+
+
 def test_the_tutorials_head_is_compared_fairly(
     demo_folder, workdir, tmp_path, loose_files, without_ray
 ):
     source = api.new("head", "mine", tmp_path) / "fundus_harness_mine.py"
-    page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
-    assert f"```python\n{source.read_text()}```" in page
+    assert f"```python\n{source.read_text()}```" in tutorial()
     place = {"workdir": workdir, "plugins": [source]}
     api.bench("demo", vary={"head": ["mine", "linear"]}, trials=4, data=demo_folder, **place)
     assert api.compare("head=mine", "head=linear", **place).contenders[1].difference
@@ -204,11 +208,11 @@ def test_the_tutorial_works_as_written(tmp_path):
     (site / "shared.pth").write_text(
         "".join(f"import site; site.addsitedir({p!r})\n" for p in shared)
     )
-    page = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
-    tutorial = page.split("## Tutorial")[1].split("\n## ")[0]
     # pip reads this 0 as "build with the packages at hand".
     offline, shown = os.environ | {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}, ""
-    for line in re.findall(r"^    ((?:harness|pip|pytest) .*?) *(?:#.*)?$", tutorial, re.MULTILINE):
+    for line in re.findall(
+        r"^    ((?:harness|pip|pytest) .*?) *(?:#.*)?$", tutorial(), re.MULTILINE
+    ):
         command = [str(tmp_path / "env/bin/python"), "-m", *shlex.split(line)]
         done = subprocess.run(
             [*isolation(), *command], cwd=tmp_path, env=offline, capture_output=True, text=True
