@@ -7,14 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
-from pydantic import ValidationError
-
 from harness.benchmark.clock import Clock
 from harness.config.benchmark import load_benchmark
 from harness.config.options import DataSelection, Options
 from harness.errors import UserError, unknown_name
 from harness.interfaces.component import Fidelity
-from harness.registry import invalid, registry
+from harness.registry import registry, validate
 from harness.results import Protocol, Report, Scored
 from harness.storage.files import needing_room, writing
 from harness.storage.workspace import DEFAULT_WORKDIR, Workspace
@@ -285,10 +283,7 @@ def check(name: str | None = None, **options: Unpack[DataOptions]) -> "Checked":
 
 def _options(options: Mapping[str, Any]) -> Options:
     """Validate the options, and load the plugin files that they name."""
-    try:
-        chosen = Options.model_validate(options)
-    except ValidationError as error:
-        raise invalid("the command", error) from None
+    chosen = validate(Options, options, "the command")
     for path in chosen.plugins:
         registry().load_file(path)
     return chosen

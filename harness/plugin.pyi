@@ -12,7 +12,6 @@ from .data.folders import matching_paths as matching_paths
 from .data.folders import single_file as single_file
 from .data.image_store import resize as resize
 from .data.images import field_of_view as field_of_view
-from .data.tables import UNKNOWN_CELLS as UNKNOWN_CELLS
 from .data.tables import comparable as comparable
 from .data.tables import flags as flags
 from .data.tables import folded_name as folded_name

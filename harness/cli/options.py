@@ -60,7 +60,7 @@ def api_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
     It keeps the arguments that are fields of `Options`, and parses those that are given as text.
     """
-    from harness.config.options import Options, parse_pairs, parse_value
+    from harness.config.options import Options, parse_pairs, parse_value, split_commas
 
     options = {k: v for k, v in arguments.items() if k in Options.model_fields and v is not None}
     if settings := options.get("settings"):
@@ -76,7 +76,3 @@ def api_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
         pairs = parse_pairs("--vary", vary).items()
         options["vary"] = {key: list(map(parse_value, split_commas(text))) for key, text in pairs}
     return options
-
-
-def split_commas(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",")]

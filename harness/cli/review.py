@@ -16,7 +16,6 @@ from harness.cli.options import (
     Split,
     Workdir,
     api_options,
-    split_commas,
 )
 from harness.cli.output import emit, show_written
 from harness.errors import UserError
@@ -121,7 +120,7 @@ def score(
     """Score anyone's test predictions, or a model from another benchmark."""
     from harness import api
     from harness.cli import display
-    from harness.config.options import parse_pairs
+    from harness.config.options import parse_pairs, split_commas
 
     options, path = api_options(locals()), Path(predictions)
     if not (mapping or path.is_dir()) and (path.suffix or path.is_file()):

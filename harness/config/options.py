@@ -121,12 +121,16 @@ def parse_pairs(option: str, pairs: Iterable[str]) -> dict[str, str]:
     return parsed
 
 
+def split_commas(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",")]
+
+
 def parse_value(text: str) -> Any:
     """A TOML value, or else a bare word or a list of words with commas."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        return [word.strip() for word in text.split(",")] if "," in text else text
+        return split_commas(text) if "," in text else text
 
 
 def parse_duration(text: str) -> float:

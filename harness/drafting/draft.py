@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.config.options import split_commas
 from harness.data.tables import comparable
 from harness.errors import UserError
 
@@ -58,4 +59,4 @@ def is_declared_unknown(cell: str, options: DraftOptions) -> bool:
 
 def listed(option: str) -> list[str]:
     """The items of an option that holds a comma-separated list."""
-    return [item.strip() for item in option.split(",") if item.strip()]
+    return [item for item in split_commas(option) if item]

@@ -1,8 +1,9 @@
 """A saved model's folder: a manifest, weights, reference outputs, and evidence for thresholds."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
@@ -12,6 +13,8 @@ from harness.errors import UserError, one_line
 from harness.interfaces.ensembler import State
 from harness.interfaces.task import Array, Task
 from harness.results import Row
+
+T = TypeVar("T")
 
 FORMAT = 1
 REFERENCE = "reference.safetensors"
@@ -61,10 +64,15 @@ def weights_path(folder: Path, member: int) -> Path:
 
 def load_reference(folder: Path) -> dict[str, Array] | None:
     """The components' outputs when the model was saved, or None for a first-release model."""
-    if not (path := folder / REFERENCE).exists():
+    return _load_arrays(folder / REFERENCE, dict)
+
+
+def _load_arrays(path: Path, container: Callable[..., T]) -> T | None:
+    """A safetensors file's arrays, passed by name to `container`. None if there is no file."""
+    if not path.exists():
         return None
     try:
-        return load_file(path)
+        return container(**load_file(path))
     except (OSError, SafetensorError, TypeError) as error:
         raise UserError(f"{path} is damaged: {error}") from None
 
@@ -83,12 +91,7 @@ class Evidence(NamedTuple):
     @classmethod
     def load(cls, folder: Path, part: str) -> Self | None:
         """Read it from a saved model's folder. Returns None if that part was left unscored."""
-        if not (path := folder / f"{part}.safetensors").exists():
-            return None
-        try:
-            return cls(**load_file(path))
-        except (OSError, SafetensorError, TypeError) as error:
-            raise UserError(f"{path} is damaged: {error}") from None
+        return _load_arrays(folder / f"{part}.safetensors", cls)
 
     def save(self, folder: Path, part: str) -> None:
         arrays = {name: array.copy(order="C") for name, array in self._asdict().items()}
