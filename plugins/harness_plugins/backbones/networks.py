@@ -20,9 +20,9 @@ MOST_BLOCKS = 14
 """Layers are merged into as many blocks as a 12-layer ViT has, so one layer decay suits all."""
 
 
-def as_network(model: Any, tokens: float) -> BackboneNetwork:
+def as_network(model: Any, tokens: float, layers: int) -> BackboneNetwork:
     if type(model) is VisionTransformer and type(model.patch_embed) is PatchEmbed:
-        return PlainVit(model, tokens)
+        return PlainVit(model, tokens, layers)
     if _is_of(model, "pit", "efficientvim"):
         return InnerMap(model)
     return TimmNetwork(model)
@@ -119,10 +119,13 @@ class InnerMap(TimmNetwork):
 class PlainVit(TimmNetwork):
     """A standard ViT. It accepts any multiple of its patch size, and can skip patches."""
 
-    def __init__(self, model: Any, tokens: float) -> None:
+    def __init__(self, model: Any, tokens: float, layers: int) -> None:
         super().__init__(model)
         self.tokens, self.patch = tokens, model.patch_embed.patch_size[0]
         self.drop_tokens = 0
+        depth = len(model.blocks)
+        self.pooled = [max(1, depth - depth * step // 4) for step in range(1, layers)]
+        """The blocks before the last, counted from 1, whose output the summary pools."""
 
     def forward(self, images: Tensor) -> Features:
         model, side = self.model, images.shape[2] // self.patch
@@ -131,11 +134,19 @@ class PlainVit(TimmNetwork):
         places = choose_patches(images, self.patch, count, at_random=dropped > 0)
         z = model._pos_embed(model.patch_embed((images - self.mean) / self.std))
         z = torch.cat([z[:, : -side * side], take(z[:, -side * side :], places)], dim=1)
-        for block in (model.norm_pre, *model.blocks[:-1]):
+        z, earlier = model.norm_pre(z), []
+        for number, block in enumerate(model.blocks[:-1], 1):
             z = block(z)
+            if number in self.pooled:
+                normed = model.norm(z)
+                earlier += [normed[:, 0], *torch.std_mean(normed[:, -count:], dim=1)]
         if not self.training and torch.is_grad_enabled():
             # Grad-CAM needs the patches before the last block, where the class token reads them.
             grid = self.probe(put_back(z[:, -count:], places, side))
             z = torch.cat([z[:, :-count], take(as_tokens(grid), places)], dim=1)
         z = model.norm(model.blocks[-1](z))
-        return Features(put_back(z[:, -count:], places, side), self._summary(z, z[:, -count:]))
+        patches = z[:, -count:]
+        summary = self._summary(z, patches)
+        if self.pooled:
+            summary = torch.cat([summary, patches.std(dim=1), *earlier], dim=1)
+        return Features(put_back(patches, places, side), summary)

@@ -52,6 +52,12 @@ class Timm(Backbone):
     tokens: float = Field(1, gt=0, le=1)
     """The share of its patches that a plain ViT sees. A round fundus fills 0.8 of its square."""
 
+    layers: int = Field(1, ge=1, le=4)
+    """How many layers a plain ViT's summary pools: the last, and others a quarter depth apart.
+
+    With several, the patches' standard deviation joins their mean and the class token.
+    """
+
     def __hash__(self) -> int:
         return hash((self.model, self.weights))
 
@@ -108,6 +114,7 @@ class Timm(Backbone):
 
     def spec(self) -> dict[str, Any]:
         unset = [key for key in ("normalise", "arguments") if not getattr(self, key)]
+        unset += ["layers"] * (self.layers == 1)
         return {key: value for key, value in super().spec().items() if key not in unset}
 
     @property
@@ -175,9 +182,11 @@ class Timm(Backbone):
     def _network(self, model: Any, values: Values | None) -> BackboneNetwork:
         if values:
             model.pretrained_cfg = model.pretrained_cfg | {"mean": values[0], "std": values[1]}
-        network = as_network(model, self.tokens)
+        network = as_network(model, self.tokens, self.layers)
         if self.tokens < 1 and network.drop_tokens is None:
             raise UserError(f"{self.title} is not a plain ViT, so it can't skip tokens.")
+        if self.layers > 1 and network.drop_tokens is None:
+            raise UserError(f"{self.title} is not a plain ViT, so it can't pool several layers.")
         return network
 
     def _file(self) -> Path:
