@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from harness.inference.saved import SavedModel
     from harness.inference.transfer import Transfer
     from harness.reporting.compare import Comparison
+    from harness.search.forecast import DryRun
     from harness.storage.cleaning import Space
     from harness.testing import Checked
 
@@ -81,7 +82,7 @@ def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOpti
     """Run a benchmark's recipes, or search for its best model."""
     clock, chosen, loaded = Clock(), _options(options), load_benchmark(benchmark)
     if search or chosen.vary:
-        from harness.search.run import run_searches as run
+        from harness.search.searches import run_searches as run
     else:
         for name in ("strategy", "budget", "trials"):
             if getattr(chosen, name) is not None:
@@ -95,6 +96,17 @@ def bench(benchmark: Where, *, search: bool = False, **options: Unpack[BenchOpti
     with closing_runs(workspace), needing_room(workspace.root), looking_in(workspace.weights):
         rows = run(loaded, chosen, clock)
     return Report(benchmark=loaded.name, protocol=chosen.protocol, rows=rows)
+
+
+def dry_run(benchmark: Where, **options: Unpack[BenchOptions]) -> "DryRun":
+    """What a search would do with its budget on this machine. Nothing is trained."""
+    from harness.benchmark.setup import open_workspace
+    from harness.search.searches import forecast_searches
+    from harness.training.pretrained import looking_in
+
+    clock, chosen, loaded = Clock(), _options(options), load_benchmark(benchmark)
+    with (workspace := open_workspace(loaded, chosen)).in_use(), looking_in(workspace.weights):
+        return forecast_searches(loaded, chosen, clock)
 
 
 def download(benchmark: Where, **options: Unpack[RecipeOptions]) -> "Downloads":

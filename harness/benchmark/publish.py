@@ -55,7 +55,7 @@ def publish(
         may_identify = session.tracker.may_identify
         shown = "validation" if session.options.validation_only else "test"
         for part in dict.fromkeys([*parts, shown]):
-            views, predictions = trainer.views(model.members[0], part), model.predict(part)
+            views, predictions = model.views(part), model.predict(part)
             targets = views.targets(replace(trainer.corpus, targets=data.targets)).round()
             rows = views.draws.index
             ids = data.ids[rows].tolist()

@@ -13,7 +13,7 @@ from harness.training.manifest import Evidence
 
 
 def model_key(
-    session: BenchmarkContext, name: object, fits: Sequence[str], ensembler: Ensembler | None
+    session: BenchmarkContext, name: object, fits: Sequence[object], ensembler: Ensembler | None
 ) -> str:
     """The key of a named model and its data. How its row is worded is no part of it."""
     data, benchmark = session.data, session.benchmark

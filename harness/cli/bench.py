@@ -18,6 +18,7 @@ from harness.cli.options import (
     Workdir,
     api_options,
 )
+from harness.errors import UserError
 from harness.storage.workspace import DEFAULT_WORKDIR
 
 
@@ -50,8 +51,11 @@ def bench(
     ] = False,
     search: Annotated[bool, Option("--search", help="Search for the best model.")] = False,
     strategy: Annotated[
-        str | None, Option(metavar="NAME", help="The search's strategy. `staged` by default.")
+        str | None, Option(metavar="NAME", help="The search's strategy. `cost-aware` by default.")
     ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what the search would do with its budget.")
+    ] = False,
     budget: Annotated[
         str | None, Option(metavar="TIME", help="The whole command's wall time. 30m by default.")
     ] = None,
@@ -77,6 +81,11 @@ def bench(
     from harness import api
     from harness.cli import display
 
+    if dry_run:
+        if not (search or vary):
+            raise UserError("--dry-run goes with --search.")
+        display.show(api.dry_run(benchmark, **api_options(locals())), as_json, display.forecasts)
+        return
     report = api.bench(benchmark, search=search, **api_options(locals()))
     display.show(report, as_json, display.results)
     if any(row.status == "failed" for row in report.rows):

@@ -15,6 +15,7 @@ from harness.cli.output import printing
 from harness.errors import first_few
 from harness.reporting.sheet import TextTable, caveats, estimate, figure, number, sheets
 from harness.results import Report, Scored, Scores
+from harness.terminal import duration
 
 if TYPE_CHECKING:
     from harness.benchmark.inputs import Downloads
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from harness.inference.thresholds import Rate, Threshold
     from harness.inference.transfer import Transfer
     from harness.reporting.compare import Comparison
+    from harness.search.forecast import DryRun
     from harness.storage.cleaning import Space
     from harness.testing import Checked
 
@@ -119,6 +121,15 @@ def thresholds(found: Sequence["Threshold"]) -> Lines:
 def _percent(rate: "Rate | None") -> str:
     shown = "{:.0%} ({:.0%}-{:.0%})".format(rate.value, *rate.interval) if rate else ""
     return shown.replace("%", "")
+
+
+def forecasts(found: "DryRun") -> Lines:
+    for one in found.searches:
+        yield f"{one.name}: {duration(one.seconds)} on {one.workers}, {one.busy:.0%} busy."
+        cells = [[f"{s.stage} {s.what}", str(s.trials), duration(s.seconds)] for s in one.steps]
+        yield _table(["", "trials", "workers' time"], cells)
+        yield f"The winner would have {one.members} network(s)."
+    yield "This is simulated with made-up scores. Real ones decide which backbones and sizes go on."
 
 
 def checks(found: "Checked") -> Lines:

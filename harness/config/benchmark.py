@@ -52,7 +52,7 @@ class SearchSection(Section):
     samplers: list[Spec] = []
     ensemblers: list[Spec] = []
     last_fit: bool = True
-    """Whether to refit: train the winner's members further, with the validation part added."""
+    """Whether models may train on the validation part. If so, the search cross-validates."""
     recipe: Table = {}
     """Settings that every trial starts from."""
 

@@ -53,8 +53,10 @@ class Recipe(Parameters):
     """With frozen backbones, the cached versions of each image: one plain, the rest augmented."""
     start_from: "Recipe | None" = None
     """A recipe whose trained weights are this one's starting point."""
+    validation_fold: int = Field(0, ge=0)
+    """The fold that is held out. 0 is the validation part, and others divide the training part."""
     with_validation: bool = False
-    """Train on the validation part too. The validation predictions stay those of `start_from`."""
+    """Hold nothing out. Its held-out predictions are those of `start_from`, or cross-validated."""
     first_scale: float = Field(1, ge=0.25, le=1)
     """Progressive resizing: the first epoch's image size, as a fraction of `image_size`.
 
@@ -102,8 +104,8 @@ class Recipe(Parameters):
         validates = self.patience or self.schedule == "plateau" or self.keep.startswith("best")
         if validates and self.validate_every > 1:
             raise ValueError("patience, a plateau and keeping the best need validate_every = 1")
-        if self.with_validation and (validates or not self.start_from):
-            raise ValueError("with_validation needs start_from, and no choice made by validation")
+        if self.with_validation and (validates or self.validation_fold):
+            raise ValueError("with_validation needs no fold held out, and no choice made by one")
         return self
 
     @classmethod
@@ -124,6 +126,11 @@ class Recipe(Parameters):
     def frozen(self) -> bool:
         """Whether only the head trains."""
         return self.unfreeze == 0
+
+    @property
+    def solved(self) -> bool:
+        """Whether its head is fitted in closed form, in place of all the epochs."""
+        return self.frozen and self.head.closed_form
 
     def canonical(self) -> "Recipe":
         """A copy with its unused settings at their defaults, so that equivalent recipes match."""

@@ -196,6 +196,8 @@ def override(recipe: Recipe, settings: Mapping[str, Any], what: str = "the recip
         else:
             raise UserError(f"{field} has no parameters, so {key} can't be set.")
     recipe = Recipe.parse(table, what)
+    if recipe.validation_fold:
+        raise UserError(f"Bad setting for {what}: only a search's strategy sets validation_fold.")
     for key, most in DEFAULTS["most"].items():
         if (value := getattr(recipe, key) or 0) > most:
             raise UserError(f"Bad setting for {what}: {key} can be {most} at most (got {value!r}).")

@@ -72,6 +72,15 @@ def connect(address: str | None, workers: int | None) -> Iterator[Pool]:
         yield share_out(nodes, workers, None if address else allocation.gigabytes())
 
 
+def local_pool(workers: int | None) -> Pool:
+    """The workers that a private Ray would have. This doesn't start it."""
+    return share_out([{"CPU": _cpus(), "GPU": hardware.gpus()}], workers, allocation.gigabytes())
+
+
+def _cpus() -> int:
+    return min(hardware.threads(), allocation.cpus())
+
+
 def living_nodes() -> dict[str, Resources]:
     import ray
 
@@ -89,7 +98,7 @@ def _start(private: Path) -> None:
         )
     ray.init(
         address="local",
-        num_cpus=min(hardware.threads(), allocation.cpus()),
+        num_cpus=_cpus(),
         num_gpus=hardware.gpus(),
         resources={"TPU": 0},  # describing a TPU would query a metadata address too
         include_dashboard=False,

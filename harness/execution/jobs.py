@@ -9,7 +9,7 @@ from harness.config.recipe import Recipe
 from harness.errors import FatalError
 from harness.training.fits import Curves
 
-Stage = Literal["heads", "fine-tuning", "ensemble", "last fit"]
+Stage = Literal["heads", "fine-tuning", "cross-validation", "ensemble"]
 """A trial's kind, as its `harness.stage` tag has it."""
 
 
@@ -21,21 +21,19 @@ class BaseJob(BaseModel):
     threads: int = 1
 
 
-class TimedJob(BaseJob):
-    """A job that trains a recipe, within a time if the search has a budget."""
-
-    recipe: Recipe
-    seconds: float | None = None
-    """The training is cut short after this long."""
-    planned_seconds: float | None = None
-    adjustable: list[str] = []
-    """Which of epochs, epoch_share, unfreeze and image_size may change to fit `planned_seconds`."""
-
-
-class TrainJob(TimedJob):
-    """Train a recipe, and score it on the validation part."""
+class TrainJob(BaseJob):
+    """Train a recipe, and score it on the fold that it holds out."""
 
     kind: Literal["train"] = "train"
+    recipe: Recipe
+    seconds: float | None = None
+    """The training ends after this long."""
+    paced: bool = False
+    """Whether its epochs shrink to fit in `seconds`. If not, it is cut short at that time."""
+    feature_seconds: float | None = None
+    """How long frozen features may take beside that. If they need more, it is pruned at once."""
+    shrinkable: bool = False
+    """Whether its images may get smaller, so that their features fit."""
     prunable: bool = False
     """Whether it stops early if it trails the earlier trials at one of its `rungs`."""
 
@@ -51,24 +49,23 @@ class TrainJob(TimedJob):
         return {epoch: quarter for epoch, quarter in ends.items() if epoch < epochs}
 
 
-class RefitJob(TimedJob):
-    """Train a model on, with the validation part too. It gets no score."""
+class CrossValidationJob(BaseJob):
+    """Train a recipe with each fold held out for its score, and then on all folds for use."""
 
-    kind: Literal["refit"] = "refit"
-    original: str
-    """The id of the trained model that it goes on from, and replaces in the winner."""
+    kind: Literal["cross-validate"] = "cross-validate"
+    recipe: Recipe
 
     @property
     def stage(self) -> Stage:
-        return "last fit"
+        return "cross-validation"
 
 
 class EnsembleJob(BaseJob):
-    """Join trained models, and score them on the validation part."""
+    """Join trained models, and score them on the images that they held out."""
 
     kind: Literal["ensemble"] = "ensemble"
-    members: list[str]
-    """The ids of the trained models."""
+    groups: list[list[str]]
+    """The ids of the trained models. A group's hold out different folds, and are averaged."""
     ensembler: dict[str, Any]
     """An ensembler's `spec()`."""
 
@@ -85,8 +82,18 @@ class TableJob(BaseJob):
     parts: list[str]
 
 
-TrialJob = Annotated[TrainJob | RefitJob | EnsembleJob, Field(discriminator="kind")]
-Job = Annotated[TrainJob | RefitJob | EnsembleJob | TableJob, Field(discriminator="kind")]
+class PredictJob(BaseJob):
+    """Store a trained model's predictions for a part."""
+
+    kind: Literal["predict"] = "predict"
+    fit: str
+    part: str
+
+
+TrialJob = Annotated[TrainJob | CrossValidationJob | EnsembleJob, Field(discriminator="kind")]
+Job = Annotated[
+    TrainJob | CrossValidationJob | EnsembleJob | TableJob | PredictJob, Field(discriminator="kind")
+]
 read_job = TypeAdapter[Job](Job).validate_json
 
 
@@ -97,10 +104,24 @@ class Update(BaseModel):
     """As it was adjusted to the job's time."""
     curves: Curves = []
     score: float | None = None
+    """On the validation part, or on the fold that the recipe holds out in its place."""
     resampled: list[float] = []
-    """The score on resamples of the validation part, which are the same for every trial."""
+    """The score on resamples of those images, which are the same for every trial."""
+    out_of_fold: list[float] = []
+    """The score on all the images that were held out, and then on resamples of them."""
+    images: int = 0
+    """How many those are."""
+    epochs: float = 0.0
+    """How many epochs' worth of draws it has trained on."""
+    costs: dict[str, float] = {}
+    """Seconds that each backbone takes to see an image, with the job's threads and image size."""
+    loading: float = 0.0
+    """Seconds that it took to build them."""
+    needs: float | None = None
+    """The seconds that its features would take, if it was pruned because they didn't fit."""
+    feature_seconds: float = 0.0
     computing: float = 0.0
-    """Seconds of training and predicting, less those spent waiting for data."""
+    """Seconds of training and predicting, less those for features and for waiting for data."""
     training_seconds: float = 0.0
     """Wall time from the job's start until its weights were stored."""
     state: Literal["running", "finished", "cut short", "pruned", "failed", "stopped"] = "running"

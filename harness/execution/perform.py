@@ -6,24 +6,30 @@ from collections.abc import Container, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any, Literal
 
+import numpy as np
+
 from harness.errors import FatalError, UserError, one_line
 from harness.execution.jobs import (
+    CrossValidationJob,
     EnsembleJob,
     Job,
+    PredictJob,
     Queue,
-    RefitJob,
     TableJob,
     TrainJob,
     Update,
     record_end,
 )
 from harness.interfaces.ensembler import Ensembler
+from harness.interfaces.task import Array
 from harness.registry import build
 from harness.storage.files import needing_room
-from harness.training.backbones import forget_backbones
+from harness.terminal import duration
+from harness.training.backbones import forget_backbones, frozen_backbone
+from harness.training.costs import inference_cost, read_in_training
 from harness.training.fits import Fit
 from harness.training.model import Model
-from harness.training.sizing import affordable
+from harness.training.sizing import UnaffordableError, affordable
 from harness.training.trainer import Trainer
 
 RESAMPLES = 64
@@ -48,19 +54,22 @@ def perform(trainer: Trainer, job: Job) -> Generator[Update, None, None]:
     """The job's updates. The last is the only one that isn't running."""
     with needing_room(trainer.workspace.root):
         match job:
+            case TrainJob():
+                last = yield from _try(trainer, job)
+            case CrossValidationJob():
+                last = _cross_validate(trainer, job)
             case EnsembleJob():
-                fits = [trainer.fits.get(id) for id in job.members]
-                model = Model.of(trainer, fits, build(Ensembler, job.ensembler))
+                groups = [[trainer.fits.get(id) for id in group] for group in job.groups]
+                model = Model(trainer, groups, build(Ensembler, job.ensembler))
                 last = _scored(model, Update(state="finished"))
             case TableJob():
                 fit, last = yield from _train(trainer, job, math.inf)
                 for part in job.parts:
                     trainer.predict(fit, part)
-            case RefitJob():
-                _, last = yield from _train_in_time(trainer, job)
-            case TrainJob():
-                fit, last = yield from _train_in_time(trainer, job)
-                last = _scored(Model.of(trainer, [fit], None), last)
+            case PredictJob():
+                started = time.monotonic()
+                trainer.predict(trainer.with_weights(trainer.fits.get(job.fit)), job.part)
+                last = Update(state="finished", computing=time.monotonic() - started)
     yield last
 
 
@@ -77,42 +86,67 @@ def _next(updates: Iterator[Update]) -> Update:
         return failure(error)
 
 
-def _train_in_time(trainer: Trainer, job: TrainJob | RefitJob) -> _Trained:
-    started, recipe = time.monotonic(), job.recipe
-    if job.adjustable and job.planned_seconds is not None:
-        if recipe.start_from:  # with a new seed, its head has yet to be trained
-            trainer.fit(recipe.start_from, job.seed)
-        left = job.planned_seconds - (time.monotonic() - started)
-        recipe = affordable(trainer, recipe, left, job.adjustable)
-    if job.adjustable:
-        yield Update(recipe=recipe)
+def _try(trainer: Trainer, job: TrainJob) -> Generator[Update, None, Update]:
+    recipe, started, news = job.recipe, time.monotonic(), dict[str, Any]()
+    if job.feature_seconds is not None and recipe.frozen:
+        for backbone in recipe.backbone:
+            frozen_backbone(backbone, backbone.weights_key(), recipe.image_size)
+        news["loading"] = time.monotonic() - started
+        try:
+            recipe = affordable(trainer, recipe, job.seed, job.feature_seconds, job.shrinkable)
+        except UnaffordableError as error:
+            why = f"No time for its features, which take {duration(error.seconds)}."
+            return Update(state="pruned", needs=error.seconds, error=why)
+        news["costs"] = {b.title: inference_cost(b, recipe.image_size) for b in recipe.backbone}
+        if job.shrinkable:
+            yield Update(recipe=recipe)
+    if recipe.frozen and not trainer.fits.find(trainer.key(recipe, job.seed)):
+        source, measured = trainer.source(recipe), time.monotonic()
+        for views in read_in_training(source, job.seed):
+            source.prepare(views)
+        news["feature_seconds"] = (started := time.monotonic()) - measured
     deadline = started + (math.inf if job.seconds is None else job.seconds)
-    return (yield from _train(trainer, job.model_copy(update={"recipe": recipe}), deadline))
+    fit, last = yield from _train(trainer, job.model_copy(update={"recipe": recipe}), deadline)
+    scoring = time.monotonic()
+    last = _scored(Model.of(trainer, [fit], None), last.model_copy(update=news))
+    last.computing += time.monotonic() - scoring
+    return last
 
 
-def _train(trainer: Trainer, job: TrainJob | RefitJob | TableJob, deadline: float) -> _Trained:
+def _cross_validate(trainer: Trainer, job: CrossValidationJob) -> Update:
+    started = time.monotonic()
+    fit = trainer.fit(job.recipe.but(with_validation=True), job.seed)
+    last = _scored(Model.of(trainer, [fit], None), Update(state="finished", fit=fit.id))
+    for recipe in trainer.by_fold(job.recipe)[1:]:  # only their predictions are wanted
+        trainer.fits.discard_weights(trainer.key(recipe, job.seed))
+    last.computing = time.monotonic() - started
+    return last
+
+
+def _train(trainer: Trainer, job: TrainJob | TableJob, deadline: float) -> _Trained:
     started, recipe = time.monotonic(), job.recipe
     reported: Container[int] = range(recipe.epochs + 1)
     if isinstance(job, TrainJob):  # it is only scored, so a record without weights will do
-        fit = trainer.fits.find(trainer.key(recipe, job.seed))
+        fit, paced = trainer.fits.find(trainer.key(recipe, job.seed)), job.paced
+        if recipe.frozen:  # such epochs are too short to report them all
+            reported = job.rungs
     else:
-        fit = trainer.stored(recipe, job.seed)
-    if recipe.frozen and not isinstance(job, TableJob):  # such epochs are too short to report all
-        reported = job.rungs if isinstance(job, TrainJob) else ()
+        fit, paced = trainer.stored(recipe, job.seed), False
     training = None if fit else trainer.start(recipe, job.seed)
     curves = fit.curves if fit else training.progress.curves if training else []
     whole = True
 
     def update(**news: Any) -> Update:
         computing = training.progress.seconds - training.progress.waited if training else 0
-        return Update(recipe=recipe, computing=computing, **news)
+        epochs = training.progress.epochs if training else len(curves)
+        return Update(recipe=recipe, computing=computing, epochs=epochs, **news)
 
     # Stored epochs are reported like new ones, so that pruning doesn't depend on what is cached.
     for epoch in range(1, recipe.epochs + 1):
         if epoch > len(curves):
             if training is None or training.finished:
                 break
-            if not (whole := training.run_epoch(deadline)):
+            if not (whole := training.run_epoch(deadline, paced)):
                 break
         if epoch in reported:
             yield update(curves=curves[:epoch], score=curves[epoch - 1].get("validation_score"))
@@ -124,12 +158,17 @@ def _train(trainer: Trainer, job: TrainJob | RefitJob | TableJob, deadline: floa
 
 
 def _scored(model: Model, update: Update) -> Update:
-    scorer, part = model.trainer.scorer, "validation"
-    score, *resampled = scorer.resampled(
-        model.targets(part), model.predict(part), model.groups(part), RESAMPLES
-    ).tolist()
-    if not math.isfinite(score):
-        raise UserError(f"{scorer.primary} is undefined on the validation part.")
-    update.score = score
-    update.resampled = [round(value if math.isfinite(value) else score, 5) for value in resampled]
+    corpus, scorer = model.trainer.corpus, model.trainer.scorer
+    rows, targets, predictions = model.out_of_fold
+
+    def resampled(among: Array | slice) -> list[float]:
+        groups = corpus.groups[rows[among]]
+        found = scorer.resampled(targets[among], predictions[among], groups, RESAMPLES).tolist()
+        return [found[0], *(round(v if math.isfinite(v) else found[0], 5) for v in found[1:])]
+
+    own, whole = np.isin(rows, corpus.validation), resampled(slice(None))
+    score, *update.resampled = resampled(own) if corpus.held_out and 0 < own.mean() < 1 else whole
+    if not math.isfinite(score + whole[0]):
+        raise UserError(f"{scorer.primary} is undefined on the held-out images.")
+    update.score, update.out_of_fold, update.images = score, whole, len(rows)
     return update

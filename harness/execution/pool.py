@@ -9,8 +9,7 @@ Resources = Mapping[str, float]
 
 MOST_CPU_WORKERS = 16
 """On each node."""
-THREADS_PER_FINE_TUNING = 8
-DRIVER_GIGABYTES, WORKER_GIGABYTES, FINE_TUNING_GIGABYTES = 2, 1.5, 5
+DRIVER_GIGABYTES, WORKER_GIGABYTES, FINE_TUNING_GIGABYTES = 2, 1.5, 2.5
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,13 @@ class Pool:
     """What each worker reserves."""
     threads: int
     fine_tunings: int
-    """How many run at once."""
-    fine_tuning_threads: int
+    """How many the memory allows at once."""
+    shares_cores: bool = False
+    """Whether the workers are on this machine's CPU, where one may use the cores of idle others."""
+
+    def threads_for(self, jobs: int) -> int:
+        """The threads that each of so many jobs can have, if no other runs."""
+        return self.threads * (self.workers // jobs if self.shares_cores and jobs else 1) or 1
 
     @property
     def gpu(self) -> float:
@@ -57,10 +61,9 @@ def share_out(nodes: Sequence[Resources], workers: int | None, gigabytes: float 
     if unit == "GPU":
         resources["GPU"] = _four_decimals(1 / math.ceil(workers / units))
     if unit == "GPU" or gigabytes is None:
-        return Pool(workers, resources, threads, workers, threads)
-    # On our own CPUs, one fine-tuning that gets far beats several that don't.
-    lanes = min(workers, units // THREADS_PER_FINE_TUNING, int(spare / FINE_TUNING_GIGABYTES))
-    return Pool(workers, resources, threads, max(1, lanes), units // max(1, lanes))
+        return Pool(workers, resources, threads, workers)
+    lanes = max(1, min(workers, int(spare / FINE_TUNING_GIGABYTES)))
+    return Pool(workers, resources, threads, lanes, shares_cores=workers <= units)
 
 
 def _four_decimals(share: float) -> float:

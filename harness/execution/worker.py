@@ -13,7 +13,7 @@ from ray import tune
 
 from harness.execution.artifacts import RemoteOrigin
 from harness.execution.context import WorkerContext
-from harness.execution.jobs import EnsembleJob, Update, read_job
+from harness.execution.jobs import TableJob, TrainJob, Update, read_job
 from harness.execution.nodes import enter_node, this_node
 from harness.execution.perform import failure, perform
 from harness.heartbeat import watched
@@ -68,7 +68,7 @@ class Worker(tune.Trainable):
             with self.context.using_weights(self.folder):
                 trainers = self.trainers  # before the job is read, since that loads plugin files
                 job = read_job(job_json)
-            large = not (isinstance(job, EnsembleJob) or job.recipe.frozen)
+            large = isinstance(job, TrainJob | TableJob) and not job.recipe.frozen
             hardware.use_threads(job.threads)
             with closing(perform(trainers[job.fold], job)) as updates:
                 while True:

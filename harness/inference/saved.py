@@ -125,7 +125,8 @@ class SavedModel:
         """Run the components on fixed inputs, for `reference` to record or check the outputs."""
         for number, member in enumerate(members):
             trace_member(reference, number, member.network)
-        trace_ensembler(reference, self.ensembler, self.manifest.state, self.task, len(members))
+        groups = len(set(self.manifest.groups))
+        trace_ensembler(reference, self.ensembler, self.manifest.state, self.task, groups)
 
     def see(self, path: Path) -> list[Image]:
         """The image, preprocessed for each member."""
@@ -158,4 +159,4 @@ class SavedModel:
         shared: dict[object, Features] = {}
         with torch.inference_mode(), hardware.autocast():
             found = np.stack([member.predict(np.stack(own), shared) for member, own in each])
-        return combine(found, self.ensembler, self.manifest.state)
+        return combine(found, self.manifest.groups, self.ensembler, self.manifest.state)

@@ -1,7 +1,7 @@
 """A head turns the features of one or more backbones into logits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -79,6 +79,15 @@ class HeadNetwork(nn.Module, ABC):
     def forward(self, inputs: HeadInputs) -> Tensor | Sequence[Branch]:
         """Logits [batch, labels], or branches of them whose weights sum to 1."""
 
+    def solve(
+        self, features: Sequence[Features], targets: Tensor, loss: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """For a `closed_form` head: set the weights from all the training images at once.
+
+        `loss` is the recipe's, summed over logits [images, labels]. Returns the loss reached.
+        """
+        raise NotImplementedError
+
     def end_epoch(self) -> None:
         """Called after each training epoch, to update state that isn't learnt by gradient.
 
@@ -105,6 +114,8 @@ class Head(Component):
     """Whether it uses `HeadInputs.images`, beside the features."""
     any_size: ClassVar[bool] = False
     """Whether its network accepts maps of any size, which progressive resizing needs."""
+    closed_form: ClassVar[bool] = False
+    """Whether, on frozen backbones, its network's `solve` takes the place of all the epochs."""
 
     @abstractmethod
     def build(self, shapes: HeadShapes) -> HeadNetwork:

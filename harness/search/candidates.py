@@ -1,6 +1,5 @@
 """What a search chooses among, and the recipes that it makes of them."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -48,17 +47,14 @@ class Candidates:
     """The settings that the user fixed. A component's parameters are left out of its space."""
     one_recipe: bool
     """Whether the backbones stay together, as those of the one recipe that is tuned."""
+    usual_size: int
+    """The image size of `base`, before a short budget has made it smaller."""
 
     def held(self, recipe: Recipe, changes: Table) -> Recipe:
         """The recipe with a stage's changes, and the pinned settings in place of any of those."""
         frozen = changes.get("unfreeze", recipe.unfreeze) == 0
         pinned = {k: v for k, v in self.pinned.items() if not (frozen and k in FINE_TUNING_ONLY)}
         return recipe.but(**changes | pinned)
-
-    def adjustable(self, settings: Sequence[str]) -> list[str]:
-        """Those that may change to fit a trial's time. Pinned epochs are whole ones."""
-        fixed = {*self.pinned, *["epoch_share"] * ("epochs" in self.pinned)}
-        return [setting for setting in settings if setting not in fixed]
 
     @property
     def pinned_epochs(self) -> float | None:
@@ -70,25 +66,28 @@ class Candidates:
         return not self.held(self.base, self.fine_tuning).frozen
 
     @property
-    def allows_last_fit(self) -> bool:
-        """Not if a pinned setting needs a validation part."""
+    def may_use_validation(self) -> bool:
+        """Whether a model may train on the validation part. Not if a pinned setting needs it."""
         try:
-            return self.held(self.base, last_fit(self.base)).with_validation
+            return self.held(self.base, {"with_validation": True}).with_validation
         except UserError:
             return False
 
-    def narrowed(self, backbones: Sequence[Backbone], image_size: int) -> "Candidates":
-        heads = [head for head in self.heads if head.component.backbones <= len(backbones)]
-        if image_size < self.base.image_size:  # heads with patches of their own may not fit it
-            heads = [head for head in heads if not head.component.reads_image] or heads
-        if not heads:
+    def narrowed(self, backbones: Sequence[Backbone]) -> "Candidates":
+        """With just these backbones, and the heads for which they are enough."""
+        if not (heads := [h for h in self.heads if h.component.backbones <= len(backbones)]):
             raise UserError(f"The {self.heads[0].title} head needs more backbones than there are.")
-        base = self.base.but(
-            backbone=[backbones[0]] * self.base.head.backbones,
-            sampler=self.samplers[0].component,
-            image_size=image_size,
-        )
+        own = list(backbones) if self.one_recipe else [backbones[0]] * self.base.head.backbones
+        base = self.base.but(backbone=own, sampler=self.samplers[0].component)
         return replace(self, base=base, backbones=backbones, heads=heads)
+
+    def at_most(self, image_size: int) -> "Candidates":
+        """With images no larger than that."""
+        if image_size >= self.base.image_size:
+            return self
+        # Heads with patches of their own may not fit another size.
+        heads = [head for head in self.heads if not head.component.reads_image] or self.heads
+        return replace(self, base=self.base.but(image_size=image_size), heads=heads)
 
     def with_weights(self) -> "Candidates":
         """Download the backbones, and go on without any that can't be had."""
@@ -101,7 +100,7 @@ class Candidates:
                 if self.one_recipe or (not available and backbone is self.backbones[-1]):
                     raise
                 say(f"Searching without {backbone.title}. {error}")
-        return self.narrowed(available, self.base.image_size)
+        return self.narrowed(available)
 
     @property
     def _options(self) -> list[Option[Any]]:
@@ -123,7 +122,9 @@ class Candidates:
     @property
     def choices_key(self) -> str:
         """For the name of a study that uses `propose`: a larger budget may add choices."""
-        return key_of(labels(self.backbones), self.variants, self.base.image_size)
+        return key_of(
+            labels(self.backbones), labels(self.heads), self.variants, self.base.image_size
+        )
 
     def propose(self, trial: optuna.Trial) -> Table:
         """A head trial's changes to `base`."""
@@ -141,37 +142,15 @@ class Candidates:
             **suggest(trial, without(HEAD_TRAINING, self.pinned)),
         }
 
-    def openings(self) -> list[Table]:
-        """The first trials: the first head on each backbone, with each variant and a second form of
-        the loss; the other heads; the first with each sampler and batch size; and every head in a
-        second form."""
-        [backbone, *backbones], [sampler, *samplers] = labels(self.backbones), labels(self.samplers)
-        usual = {"backbone": backbone, "sampler": sampler, **opening(HEAD_TRAINING, self.base, 0)}
-        usual |= {"variant": 0} | self.loss.opening(0)
-        heads = list(zip(labels(self.heads), self.heads, strict=True))
-        [first, *others], again = (
-            [usual | head.opening(turn) | {"head": name} for name, head in heads] for turn in (0, 1)
-        )
-        anchors = [first | {"backbone": name} for name in backbones if not self.one_recipe]
-        anchors += [first | {"variant": place} for place in range(1, len(self.variants))]
-        anchors += [first | self.loss.opening(1)] if self.loss.space else []
-        varied = [first | {"sampler": name} for name in samplers]
-        if "batch_size" not in self.pinned:
-            varied += [first | {"batch_size": size} for size in BATCH_SIZES[1:]]
-        return [first, *anchors, *others, *varied, *again]
-
-
-def last_fit(pilot: Recipe) -> Table:
-    """The changes that train a model on, with the validation part too."""
-    return {
-        "start_from": pilot,
-        "with_validation": True,
-        "epochs": math.ceil(pilot.epochs / 2),
-        "epoch_share": 1,
-        "first_scale": 1,
-        "learning_rate": pilot.learning_rate / 2,
-        "backbone_learning_rate": (pilot.backbone_learning_rate or pilot.learning_rate) / 2,
-        "schedule": "cosine",
-        "patience": None,
-        "keep": "average" if pilot.keep == "average" else "last",
-    }
+    def usual(self, head: Option[Head] | None = None, turn: int = 0) -> Table:
+        """Values for `propose`: the first of every choice, but for this head in its nth form."""
+        head = head or self.heads[0]
+        return {
+            "backbone": labels(self.backbones)[0],
+            "sampler": labels(self.samplers)[0],
+            "variant": 0,
+            "head": labels(self.heads)[self.heads.index(head)],
+            **opening(HEAD_TRAINING, self.base, 0),
+            **self.loss.opening(0),
+            **head.opening(turn),
+        }

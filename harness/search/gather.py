@@ -33,6 +33,8 @@ def with_pins(benchmark: Benchmark, options: RecipeSelection) -> RecipeSelection
                 settings["backbone.weights" if key == "weights" else key] = value
     if "start_from" in settings:
         raise UserError("start_from can't hold in a search: each stage starts from the one before.")
+    if "validation_fold" in settings:
+        raise UserError("validation_fold can't hold in a search: it gives each member its own.")
     if settings.get("with_validation") is True:
         raise UserError("with_validation can't hold in a search: trials are chosen on that part.")
     return options.model_copy(update={"settings": settings})
@@ -95,6 +97,7 @@ def find_candidates(
         variants=[{}, *variants],
         pinned=pinned,
         one_recipe=bool(options.only),
+        usual_size=base.image_size,
     )
 
 
@@ -139,7 +142,7 @@ def find_backbones(
     named = _options(
         Backbone, specs, settings, task, "paper" if "backbone" in settings else fidelity
     )
-    backbones = list({repr(b): b for option in named for b in option.variants()}.values())
+    backbones = list({repr(b.spec()): b for one in named for b in one.variants()}.values())
     if not options.vary:
         return backbones
     # Every value gets the first, or the first two for a head that reads two.

@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 from pydantic import BaseModel, field_validator
 
 from harness.config.recipe import Recipe
-from harness.execution.jobs import EnsembleJob, RefitJob, Stage, TrainJob, TrialJob, Update
+from harness.execution.jobs import EnsembleJob, Stage, TrainJob, TrialJob, Update
 from harness.storage.keys import seed_of
 
 RANDOM_TRIALS = 4
@@ -35,6 +35,8 @@ class Trial(BaseModel):
     number: int
     study: str
     number_in_study: int
+    fixed: dict[str, Any] = {}
+    """The values that its proposal gave."""
     job: TrialJob
     last: Update = Update()
     seconds: float = 0.0
@@ -45,8 +47,8 @@ class Trial(BaseModel):
         """Release 0.1.0 stored one form of job, with a stage in place of a kind."""
         if not isinstance(job, dict) or "kind" in job:
             return job
-        kind = {"ensemble": "ensemble", "last fit": "refit"}.get(job["stage"], "train")
-        return job | {"kind": kind, "original": next(iter(job["members"]), None)}
+        groups = [[member] for member in job["members"]]
+        return job | {"kind": "train" if job["recipe"] else "ensemble", "groups": groups}
 
     @property
     def recipe(self) -> Recipe:
@@ -61,7 +63,7 @@ class Trial(BaseModel):
         if self.last.state not in ("finished", "cut short"):
             return []
         if isinstance(self.job, EnsembleJob):
-            return self.job.members
+            return [member for group in self.job.groups for member in group]
         return [self.last.fit] if self.last.fit else []
 
     @property
@@ -81,11 +83,7 @@ class TrialHistory:
         stored = self._notes.user_attrs
         records = sorted(key for key in stored if key.startswith("trial "))
         self.trials = [Trial.model_validate(stored[key]) for key in records]
-        self._forgiven = {
-            t.number
-            for t in self.trials
-            if t.last.state == "failed" or (t.job.stage, t.last.state) == ("last fit", "cut short")
-        }
+        self._forgiven = {t.number for t in self.trials if t.last.state == "failed" or t.last.needs}
 
     def note(self, key: str) -> Any:
         return self._notes.user_attrs.get(key)
@@ -94,7 +92,7 @@ class TrialHistory:
         self._notes.set_user_attr(key, value)
 
     def counted(self, *stages: Stage) -> list[Trial]:
-        """These stages' trials, less an earlier command's failures, whose cause may be gone."""
+        """These stages' trials, less those that failed or lacked time in an earlier command."""
         trials = [trial for trial in self.trials if trial.job.stage in stages]
         return [trial for trial in trials if trial.number not in self._forgiven]
 
@@ -110,7 +108,8 @@ class TrialHistory:
     def best(self, only_fine_tunings: bool = False) -> Trial | None:
         """The ensemble with the best score, or if there is none, the trained model with it."""
         heads = [] if only_fine_tunings else self.found("heads")
-        found = self.found("ensemble") or heads + self.found("fine-tuning")
+        tunings = [t for t in self.found("fine-tuning") if t.recipe.validation_fold == 0]
+        found = self.found("ensemble") or heads + tunings
         return max(found, key=lambda trial: trial.score, default=None)
 
     def maker(self, fit: str) -> Trial:
@@ -120,15 +119,6 @@ class TrialHistory:
     def count(self, study: str) -> int:
         """How many of a study's trials count."""
         return sum(t.study == study and t.number not in self._forgiven for t in self.trials)
-
-    def refitted(self, members: list[str]) -> list[str]:
-        """The members, with each one's last fit in its place if that finished."""
-        refits = {
-            t.job.original: t.members[0]
-            for t in self.trials
-            if isinstance(t.job, RefitJob) and t.last.state == "finished"
-        }
-        return [refits.get(member, member) for member in members]
 
     def trails(self, trial: Trial, update: Update) -> bool:
         """Asynchronous successive halving: whether it is at a rung, and below the median there.
@@ -163,6 +153,7 @@ class TrialHistory:
             number=len(self.trials),
             study=proposal.study,
             number_in_study=asked.number,
+            fixed=dict(fixed),
             job=proposal.define(asked),
         )
         self.trials.append(trial)

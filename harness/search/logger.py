@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from harness.benchmark.context import BenchmarkContext
 from harness.benchmark.publish import describe
-from harness.execution.jobs import EnsembleJob
+from harness.execution.jobs import CrossValidationJob, EnsembleJob
 from harness.interfaces.ensembler import Ensembler
 from harness.registry import build
 from harness.search.history import Trial, TrialHistory
@@ -16,9 +16,12 @@ from harness.tracking.store import Run
 
 def title(trial: Trial) -> str:
     if isinstance(job := trial.job, EnsembleJob):
-        return f"{build(Ensembler, job.ensembler).title} of {len(job.members)} models"
-    tuned = "" if job.recipe.frozen else f", fine-tuned at {job.recipe.image_size} px"
-    return job.recipe.title + tuned + ", last fit" * job.recipe.with_validation
+        return f"{build(Ensembler, job.ensembler).title} of {sum(map(len, job.groups))} models"
+    recipe = job.recipe
+    shown = f"{recipe.title}, {'' if recipe.frozen else 'fine-tuned '}at {recipe.image_size} px"
+    if isinstance(job, CrossValidationJob):
+        return f"{shown}, cross-validated"
+    return shown + f", without fold {recipe.validation_fold}" * bool(recipe.validation_fold)
 
 
 class TrialLogger(TrialListener):
@@ -44,7 +47,12 @@ class TrialLogger(TrialListener):
         if last.state == "running":
             return
         figures = {f"validation.{score_name}": last.score, "seconds": trial.seconds}
-        run.log(figures | {"seconds.computing": last.computing, "threads": trial.job.threads})
+        figures |= {"seconds.computing": last.computing, "seconds.features": last.feature_seconds}
+        figures |= {"threads": trial.job.threads, "epochs_trained": last.epochs}
+        if last.out_of_fold:
+            figures[f"out_of_fold.{score_name}"] = last.out_of_fold[0]
+            figures["out_of_fold.images"] = last.images
+        run.log(figures)
         tags = {"stage": trial.job.stage, "state": last.state, "worker": last.worker}
         if last.state == "failed":
             run.close("FAILED", error=last.error, **tags)
@@ -58,8 +66,12 @@ class TrialLogger(TrialListener):
             self._on_end(trial)
         if last.state == "failed":
             self.say(trial, f"failed. {last.error}")
+        elif last.needs:
+            self.say(trial, last.error)
         elif last.state != "running":
             news = "done" if last.score is None else f"{last.score:.4f}"
+            if last.out_of_fold and last.out_of_fold[0] != last.score:
+                news += f", and {last.out_of_fold[0]:.4f} on {last.images} held-out images"
             self.say(trial, news + f" ({last.state})" * (last.state != "finished"))
         elif not trial.recipe.frozen:
             epochs = f"epoch {len(last.curves)} of {trial.recipe.epochs}"
@@ -69,7 +81,10 @@ class TrialLogger(TrialListener):
         job = trial.job
         numbers = {t.last.fit: t.number for t in self.history.trials}
         params = (
-            {"ensembler": job.ensembler, "member_trials": [numbers[m] for m in job.members]}
+            {
+                "ensembler": job.ensembler,
+                "member_trials": [numbers[m] for g in job.groups for m in g],
+            }
             if isinstance(job, EnsembleJob)
             else describe([job.recipe], None)
         )
@@ -80,8 +95,7 @@ class TrialLogger(TrialListener):
         return run
 
     def _best(self) -> float | None:
-        found = [trial for trial in self.history.trials if trial.members]
-        return max((t.score for t in found if t.last.score is not None), default=None)
+        return best.score if (best := self.history.best()) else None
 
     def say(self, trial: Trial, news: str) -> None:
         best = "-" * 6 if (score := self._best()) is None else f"{score:.4f}"

@@ -4,9 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from harness.config.benchmark import Table
-from harness.execution.jobs import EnsembleJob, TrainJob, TrialJob, Update
+from harness.execution.jobs import TrainJob, TrialJob, Update
 from harness.search.history import Trial
 from harness.search.strategy import SearchState, Strategy
+
+FIRST_FEATURES_SHARE = 0.7
+"""Of the time left, for the features of a search's first model."""
+FIRST_TRIAL_SECONDS = 60
+"""However little of the budget is left, a search's first model may train this long."""
 
 
 class TrialListener:
@@ -40,15 +45,36 @@ class TrialQueue:
     def take(self) -> tuple[int, TrialJob] | None:
         running = [self._history.trials[number] for number in self._started]
         state = replace(self._state, running=running, elapsed=self._clock())
+        if first := next(iter(self._history.found("heads")), None):  # it may have had to shrink
+            state = replace(state, candidates=state.candidates.at_most(first.recipe.image_size))
         if self._unfinished:
             trial = self._unfinished.pop(0)
         elif proposal := self._strategy.propose(state):
             trial = self._history.ask(proposal)
         else:
             return None
-        self._strategy.allot(trial.job, state)
+        if isinstance(trial.job, TrainJob):
+            self._limit(trial.job, state)
         self._started[trial.number] = self._clock() - trial.seconds
         return trial.number, trial.job
+
+    @property
+    def idle(self) -> bool:
+        """Whether no trial is running."""
+        return not self._started
+
+    def _limit(self, job: TrainJob, state: SearchState) -> None:
+        """Keep a job that starts or resumes now within the budget."""
+        job.threads = min(job.threads, state.pool.threads_for(1))
+        if state.budget is None:
+            job.seconds, job.feature_seconds, job.paced = None, None, False
+            return
+        most = job.feature_seconds = max(self._strategy.seconds_for(job, state), 1)
+        if job.recipe.frozen and not self._history.found("heads", "fine-tuning"):
+            job.feature_seconds = FIRST_FEATURES_SHARE * state.seconds_left([job.recipe])
+            job.shrinkable = "image_size" not in state.candidates.pinned
+            most = max(most, FIRST_TRIAL_SECONDS)
+        job.seconds = min(job.seconds or most, most)
 
     def put_back(self, number: int) -> None:
         del self._started[number]
@@ -61,9 +87,8 @@ class TrialQueue:
 
     def record(self, number: int, update: Update) -> None:
         trial = self._history.trials[number]
-        if update.recipe and not isinstance(trial.job, EnsembleJob):
-            # The worker has settled its epochs, and a resumed trial keeps them.
-            trial.job.recipe, trial.job.adjustable = update.recipe, []
+        if update.recipe and isinstance(trial.job, TrainJob):
+            trial.job.recipe = update.recipe  # its size is settled, and a resumed trial keeps it
         trial.last = update.model_copy(update={"recipe": None} | self._overruled(trial.job, update))
         trial.seconds = self._clock() - self._started[number]
         self._listener.updated(trial)

@@ -2,128 +2,42 @@
 
 import math
 from collections import Counter
-from contextlib import ExitStack
-from dataclasses import replace
-
-import numpy as np
 
 from harness.benchmark.clock import Clock
 from harness.benchmark.context import BenchmarkContext, search_fidelity
-from harness.benchmark.inputs import require_inputs
 from harness.benchmark.publish import describe, publish, recording
 from harness.benchmark.stored import model_key, result_key, reword, stored_row
-from harness.config.benchmark import DEFAULTS, Benchmark
-from harness.config.options import Options, RecipeSelection, parse_duration
+from harness.config.benchmark import DEFAULTS
 from harness.config.recipe import FINE_TUNING_ONLY
 from harness.config.resolve import resolve_entries
+from harness.data.split import PARTS
 from harness.errors import UserError
 from harness.execution import perform
 from harness.execution.executor import RayExecutor, stall_limit
-from harness.execution.jobs import EnsembleJob
+from harness.execution.jobs import EnsembleJob, PredictJob
+from harness.execution.pool import Pool
 from harness.interfaces.component import summary
 from harness.interfaces.ensembler import Ensembler
 from harness.registry import build
 from harness.results import Row
 from harness.search.candidates import Candidates
-from harness.search.gather import find_backbones, find_candidates, with_pins
+from harness.search.closing import ClosingQueue
+from harness.search.costs import features_of
+from harness.search.gather import with_pins
 from harness.search.history import Trial, TrialHistory
 from harness.search.logger import TrialLogger, title
-from harness.search.plan import Plan, ShortBudgetError, make_plan, store_features
-from harness.search.queue import TrialQueue
-from harness.search.resuming import TimeSpent, journal_storage
+from harness.search.queue import FIRST_FEATURES_SHARE, FIRST_TRIAL_SECONDS, TrialQueue
+from harness.search.resuming import TimeSpent
 from harness.search.space import labels
 from harness.search.strategy import SearchState, Strategy
 from harness.search.weights import WeightCleaner
 from harness.storage.keys import key_of, source_key
-from harness.storage.locks import locked
 from harness.terminal import duration, say
 from harness.tracking.store import Run
 from harness.training.model import Model
 
-VARY_TRIALS = 10
-GRACE = 0.04
-"""The share of the budget by which a trial may overrun before it is killed."""
-FIRST_TRIAL_SECONDS = 60
-"""However little of the budget is left, a search gets this long to find some model."""
-
-
-def run_searches(benchmark: Benchmark, options: Options, clock: Clock) -> list[Row]:
-    """One for each fold, varied value and seed. They share the budget equally."""
-    budget, strategy = None, build(Strategy, options.strategy or benchmark.search.strategy)
-    if options.vary:
-        if options.budget:
-            raise UserError("--vary gives every value the same --trials, so it takes no --budget.")
-        options = options.model_copy(update={"trials": options.trials or VARY_TRIALS})
-        _check_varied(*options.vary)
-    elif options.budget or not options.trials:
-        whole = parse_duration(options.budget or benchmark.search.budget)
-        budget = whole / options.seeds / (options.folds or 1)
-    variants = [{key: value} for key, values in options.vary.items() for value in values] or [{}]
-    seeds = range(options.seed, options.seed + options.seeds)
-    each = [options.model_copy(update={"settings": options.settings | one}) for one in variants]
-    for one in each:
-        _check_acting(benchmark, one, options.trials, strategy)
-    fidelity = search_fidelity(benchmark, options.fidelity)
-    needed = [b for one in each for b in find_backbones(benchmark, one, fidelity, None)]
-    with clock.paused():
-        require_inputs(benchmark, options, needed)
-    searches = [
-        _prepare(replace(session, options=one.model_copy(update={"seed": seed})), strategy, budget)
-        for session in BenchmarkContext.open(benchmark, options, clock).folds()
-        for one in each
-        for seed in seeds
-    ]
-    rows = []
-    for search in searches:
-        path = search.session.trainer.workspace.studies / f"{search.identity}.log"
-        with ExitStack() as stack:
-            with clock.paused():
-                news = "Waiting for another command that is running this search."
-                stack.enter_context(locked(path.with_suffix(".lock"), news))
-            history = TrialHistory(journal_storage(path), search.options.seed)
-            rows.append(search.run(history, TimeSpent(path.with_suffix(".spent"))))
-        clock.add(-clock.elapsed)
-    return rows
-
-
-def _check_varied(key: str) -> None:
-    if key.partition(".")[0] == "dataset":
-        raise UserError(f"--vary compares on one dataset, so it can't vary {key}.")
-
-
-def _check_acting(
-    benchmark: Benchmark, options: RecipeSelection, trials: int | None, strategy: Strategy
-) -> None:
-    """Refuse a setting for fine-tuning or for ensembles, in a search that can have none."""
-    settings, fewest = with_pins(benchmark, options).settings, strategy.trials_to_fine_tune
-    if not strategy.ensembles and any(k.partition(".")[0] == "ensembler" for k in options.settings):
-        raise UserError(f"The {strategy.name} strategy makes no ensemble, so it has no ensembler.")
-    never = settings.get("unfreeze") == 0
-    keys = [key for key in options.settings if key in FINE_TUNING_ONLY]
-    if settings.get("views") == 1:
-        keys += [key for key in options.vary if key.partition(".")[0] == "augmentation"]
-    for key in keys:
-        if not never and (trials or math.inf) < fewest:
-            raise UserError(f"{key} acts in fine-tuning, which needs --trials {fewest}.")
-        if never and key != "unfreeze" and "unfreeze" not in options.vary:
-            raise UserError(f"{key} acts in fine-tuning, which unfreeze=0 rules out.")
-
-
-def _prepare(session: BenchmarkContext, strategy: Strategy, budget: float | None) -> "Search":
-    benchmark, options, trainer = session.benchmark, session.options, session.trainer
-    fidelity, resplit = search_fidelity(benchmark, options.fidelity), bool(trainer.corpus.resplit)
-    candidates = find_candidates(benchmark, options, fidelity, session.data.task, resplit)
-    perfect = trainer.corpus.targets[trainer.corpus.validation]
-    if math.isnan(trainer.scorer.score(perfect, np.nan_to_num(perfect))):
-        raise UserError(
-            f"{trainer.scorer.primary} is undefined on the {len(perfect)} validation images, so "
-            "nothing can be chosen. Give the rare labels more images, or raise `split.validation`."
-        )
-    with session.clock.paused():
-        candidates = candidates.with_weights()
-    return Search(
-        session, strategy, candidates, "smoke" if fidelity == "smoke" else "search", budget
-    )
+GRACE = 0.15
+"""The share of the budget by which jobs may overrun before they are killed."""
 
 
 class Search:
@@ -141,13 +55,14 @@ class Search:
         self.options = options = session.options
         self.strategy = strategy
         self.limits = [budget or math.inf, options.trials or math.inf]
-        self.last_fits = session.benchmark.search.last_fit and not options.vary
-        self.last_fits &= session.trainer.corpus.held_out
-        if self.last_fits and not candidates.allows_last_fit:
-            say("There will be no last fit: a pinned setting keeps the validation part apart.")
-            self.last_fits = False
+        self.folds = 1
+        if session.benchmark.search.last_fit and not options.vary:
+            if candidates.may_use_validation:
+                self.folds = len(session.trainer.corpus.folds)
+            else:
+                say("No model will train on the validation part, since a pinned setting needs it.")
         # An equal number of trials must stay equal, so a varied search is never continued.
-        named = session.benchmark.name, self.last_fits, options.vary and options.trials
+        named = session.benchmark.name, self.folds, options.vary and options.trials
         code = source_key(__name__), source_key(perform.__name__)
         self.space = key_of(named, strategy, candidates.identity(), code)
         self.identity = key_of(self.space, session.trainer.key(candidates.base, options.seed))
@@ -181,60 +96,71 @@ class Search:
                 parent.log({"seconds.audit": session.reading_seconds})
                 options = self.options
                 limit = stall_limit(options.stall_limit, self.budget)
-                try:
-                    with (
-                        spent.counting(session.clock),
-                        RayExecutor(options.ray_address, options.workers, limit) as executor,
-                    ):
-                        self._explore(history, parent, executor)
-                except ShortBudgetError as error:
-                    spent.seconds, searches = 0, self.options.seeds * (self.options.folds or 1)
-                    raise UserError(error.advice(searches)) from None
+                with (
+                    spent.counting(session.clock),
+                    RayExecutor(options.ray_address, options.workers, limit) as executor,
+                ):
+                    self._explore(history, parent, executor)
                 if history.found("heads", "fine-tuning"):
                     history.set_note("done", [*done, self.limits])
-                else:  # an attempt in which every trial failed costs nothing
+                else:  # an attempt that found no model costs nothing
                     spent.seconds = 0
+                    self._refuse_short_budget(history)
             row = self._publish(history, parent, spent.seconds)
         if row.status == "failed":
             parent.close("FAILED", error=row.error)
         return row
 
+    def state(self, history: TrialHistory, pool: Pool) -> SearchState:
+        """What the strategy is told as the search starts or resumes."""
+        options, trainer = self.options, self.session.trainer
+        parts = trainer.source(self.candidates.base).schedule(options.seed)
+        images = {part: len(parts.part(part)) for part in PARTS}
+        images["test"] *= not options.validation_only
+        limits = self.budget, options.trials
+        return SearchState(self.candidates, pool, images, self.folds, *limits, history)
+
     def _explore(self, history: TrialHistory, parent: Run, executor: RayExecutor) -> None:
         session, trainer, clock = self.session, self.session.trainer, self.session.clock
         executor.prepare([trainer], self.candidates.components(), self.options.cache_dir)
-        plan = self._plan(history)
-        candidates = plan.apply(self.candidates)
-        self._announce(candidates, len(history.trials))
-        storing = Clock()
-        store_features(trainer, candidates, self.options.seed)
-        parent.log({"seconds.features": storing.elapsed})
-
+        self._announce(self.candidates, len(history.trials))
         say(f"Ray is up: {executor.pool}. Scores are validation {trainer.scorer.primary}.")
-        trials, epochs = self.options.trials, candidates.pinned_epochs
-        state = SearchState(candidates, plan, executor.pool, trials, self.last_fits, history)
+        state = self.state(history, executor.pool)
         cleaner = WeightCleaner(self._wanted, history, trainer)
         logger = TrialLogger(session, history, parent, cleaner.after)
-        queue = TrialQueue(self.strategy, state, lambda: clock.elapsed, logger)
-        least = 1 if history.found("heads", "fine-tuning") else FIRST_TRIAL_SECONDS
-        seconds = self.budget and max(least, self.budget * (1 + GRACE) - clock.elapsed)
-        executor.run(queue, seconds)
-        if epochs and seconds and candidates.fine_tunes and not history.counted("fine-tuning"):
-            say(f"The limit left no room for a fine-tuning of {candidates.base.epochs} epochs.")
+        trials = TrialQueue(self.strategy, state, lambda: clock.elapsed, logger)
+        queue = ClosingQueue(trials, lambda: self._closing_jobs(state))
+        left = self.budget and self.budget * (1 + GRACE) - clock.elapsed
+        executor.run(queue, left and max(left, 2 * FIRST_TRIAL_SECONDS))
+        parent.log({"thread_seconds.predicting": queue.thread_seconds})
+        tuned = not self.candidates.fine_tunes or history.counted("fine-tuning")
+        if self.candidates.pinned_epochs and self.budget and not tuned:
+            say(
+                f"The limit left no room for a fine-tuning of {self.candidates.base.epochs} epochs."
+            )
 
-    def _plan(self, history: TrialHistory) -> Plan:
-        """A search that has begun keeps its plan, unless a larger budget allows a better one."""
-        session, seed, stored = self.session, self.options.seed, history.note("plan")
-        plan = earlier = Plan.model_validate(stored) if stored else None
-        if earlier is None or earlier.budget != self.budget:
-            try:
-                plan = make_plan(session.trainer, self.candidates, seed, self.budget, session.clock)
-            except ShortBudgetError:
-                if not history.counted("heads"):
-                    raise
-        assert plan
-        plan.budget = self.budget
-        history.set_note("plan", plan.model_dump())
-        return plan
+    def _closing_jobs(self, state: SearchState) -> list[PredictJob]:
+        """The winner's test predictions, the longest first."""
+        history, pool = state.history, state.pool
+        if not (chosen := self._winner(history)) or not state.images["test"]:
+            return []
+        makers = sorted(
+            map(history.maker, chosen.members),
+            key=lambda trial: -state.costs.predicting(trial.recipe, "test"),
+        )
+        passes = {features_of(t.recipe) if t.recipe.frozen else t.number for t in makers}
+        threads = pool.threads_for(min(len(passes), pool.workers))
+        return [PredictJob(seed=0, threads=threads, fit=t.members[0], part="test") for t in makers]
+
+    def _refuse_short_budget(self, history: TrialHistory) -> None:
+        if needs := [t.last.needs for t in history.counted("heads") if t.last.needs]:
+            assert self.budget
+            searches = self.options.seeds * (self.options.folds or 1)
+            enough = 1.2 * (self.session.clock.elapsed + min(needs) / FIRST_FEATURES_SHARE + 10)
+            raise UserError(
+                f"A budget of {duration(self.budget * searches)} is too short for this data on "
+                f"this machine. Give it at least --budget {enough * searches:.0f}s."
+            )
 
     def _announce(self, candidates: Candidates, earlier: int) -> None:
         limits = [duration(self.budget)] if self.budget else []
@@ -242,7 +168,7 @@ class Search:
         going_on = f", going on after {earlier} trials" if earlier else ""
         backbones = ", ".join(labels(candidates.backbones))
         say(f"Plan for {' or '.join(limits)}{going_on}:")
-        say(f"  Features at {candidates.base.image_size} px: {backbones}")
+        say(f"  Backbones: {backbones}")
         say(f"  Heads: {', '.join(labels(candidates.heads))}")
         if candidates.ensemblers and self.strategy.ensembles:
             say(f"  Ensemblers: {', '.join(o.component.name for o in candidates.ensemblers)}")
@@ -268,17 +194,18 @@ class Search:
             causes = Counter(trial.last.error for trial in trials if trial.last.error)
             error = f"No trial finished. {max(causes, key=causes.__getitem__, default='')}"
             return row.model_copy(update={"status": "failed", "error": error})
-        members, job = history.refitted(chosen.members), chosen.job
+        job = chosen.job
+        groups = job.groups if isinstance(job, EnsembleJob) else [chosen.members]
         ensembler = build(Ensembler, job.ensembler) if isinstance(job, EnsembleJob) else None
-        key = model_key(session, row.name, members, ensembler)
+        key = model_key(session, row.name, groups, ensembler)
         # Seeds and folds are averaged by method, and one whose winner has stayed must still count.
         reword(session, key, row, "method", "search_id", "changes", "notes")
         if stored := stored_row(session, key):
             return stored
         say(f"Chosen: #{chosen.number} {title(chosen)}.")
         closing, trainer = Clock(), session.trainer
-        fits = [trainer.with_weights(trainer.fits.get(id)) for id in members]
-        model = Model.of(trainer, fits, ensembler)
+        fits = [[trainer.with_weights(trainer.fits.get(id)) for id in group] for group in groups]
+        model = Model(trainer, fits, ensembler)
         model.predict("validation" if self.options.validation_only else "test")
         parent.log({"seconds.predicting": closing.elapsed})
         row.title = title(chosen)

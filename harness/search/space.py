@@ -39,7 +39,7 @@ class Option(Generic[C]):
         points = (opening(self.space, self.component, turn) for turn in range(MOST_VARIANTS))
         spec = self.component.spec()
         found = [self.component, *(build(type(self.component), spec | point) for point in points)]
-        return list({repr(variant): variant for variant in found}.values())
+        return list({repr(variant.spec()): variant for variant in found}.values())
 
     def opening(self, turn: int) -> Table:
         values = opening(self.space, self.component, turn)

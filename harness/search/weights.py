@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from harness.execution.jobs import EnsembleJob
+from harness.execution.jobs import CrossValidationJob, EnsembleJob
 from harness.search.history import Trial, TrialHistory
 from harness.training.trainer import Trainer
 
@@ -22,6 +22,8 @@ class WeightCleaner:
     def after(self, trial: Trial) -> None:
         """Call it for each trial that has ended."""
         job, stored = trial.job, self._kept.copy()
+        if isinstance(job, CrossValidationJob):  # it may have trained the first fold itself
+            stored.add(self._trainer.key(job.recipe, job.seed))
         if not isinstance(job, EnsembleJob):
             self._trainer.checkpoint(job.recipe, job.seed).remove()
             if trial.last.fit:
@@ -33,5 +35,4 @@ class WeightCleaner:
             self._trainer.fits.discard_weights(fit)
 
     def _wanted(self) -> set[str]:
-        fits = [fit for trial in self._shortlist(self._history) for fit in trial.members]
-        return {*fits, *self._history.refitted(fits)}
+        return {fit for trial in self._shortlist(self._history) for fit in trial.members}

@@ -8,9 +8,10 @@ from optuna.storages import InMemoryStorage
 
 from harness.execution.jobs import TrialJob, Update
 from harness.search.history import TrialHistory
+from harness.search.simulation import MadeUpOutcomes, simulate
 from harness.search.strategy import Strategy
 from harness.testing.samples import require
-from harness.testing.simulation import example_candidates, example_state, made_up_outcome, simulate
+from harness.testing.searches import example_candidates, example_state
 
 BUDGET, TRIALS = 100, 24
 
@@ -31,7 +32,7 @@ def keeps_to_the_trials_and_pins(strategy: Strategy) -> None:
     simulate(strategy, state)
     count = len(state.history.counted("heads", "fine-tuning"))
     require(0 < count <= TRIALS, f"{count} trials trained, of {TRIALS}. Ask `state.may_train`.")
-    trained = state.history.counted("heads", "fine-tuning", "last fit")
+    trained = state.history.counted("heads", "fine-tuning", "cross-validation")
     pinned = all(trial.recipe.batch_size == 24 for trial in trained)
     require(pinned, "A pinned setting was changed. Make jobs with `state.train_job`.")
 
@@ -41,10 +42,12 @@ def repeats_after_resuming(strategy: Strategy) -> None:
     simulate(strategy, state)
     storage, jobs = InMemoryStorage(), [trial.job for trial in state.history.trials]
 
+    outcome = MadeUpOutcomes(replace(state, history=TrialHistory(storage, 0)))
+
     def interrupted(number: int, job: TrialJob) -> Iterator[tuple[float, Update]]:
         if number == len(jobs) // 2:
             raise InterruptedError
-        return made_up_outcome(number, job)
+        return outcome(number, job)
 
     with suppress(InterruptedError):
         simulate(strategy, replace(state, history=TrialHistory(storage, 0)), interrupted)

@@ -40,7 +40,7 @@ class BatchSource:
     """Makes a recipe's batches from the image store and the feature stores."""
 
     def __init__(self, recipe: Recipe, corpus: Corpus, workspace: Workspace) -> None:
-        self.recipe, self.corpus = recipe, corpus
+        self.recipe, self.corpus = recipe, corpus.holding_out(recipe.validation_fold)
         size = recipe.image_size
         self.renderer = Renderer(corpus, workspace, recipe.preprocess, size, recipe.augmentation)
         self.stores = [

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -12,9 +12,10 @@ from harness.config.recipe import Recipe
 from harness.interfaces.backbone import Backbone
 from harness.training import hardware
 from harness.training.backbones import frozen_backbone
+from harness.training.batches import BatchSource
 from harness.training.draws import AugmentedSamples
 from harness.training.loop import Training
-from harness.training.resolution import epoch_resolution, size_step
+from harness.training.resolution import epoch_resolution
 from harness.training.trainer import Trainer
 
 FORWARD_SHARE = 0.4
@@ -24,18 +25,22 @@ FORWARD_SHARE = 0.4
 def _seconds(work: Callable[[], object]) -> float:
     """The quickest of at least two repeats, since the first also pays for allocation."""
     times: list[float] = []
-    while len(times) < 2 or (len(times) < 4 and sum(times) < 1):
+    while len(times) < 2 or (len(times) < 4 and sum(times) < 0.5):
         started = time.monotonic()
         work()
         times.append(time.monotonic() - started)
     return min(times)
 
 
-@cache
 def inference_cost(backbone: Backbone, image_size: int) -> float:
-    """Seconds to extract one image's features."""
+    """Seconds to extract one image's features, with today's threads."""
+    return _inference_cost(backbone, image_size, hardware.threads())
+
+
+@cache
+def _inference_cost(backbone: Backbone, image_size: int, threads: int) -> float:
     network = frozen_backbone(backbone, backbone.weights_key(), image_size)
-    count = hardware.inference_batch(image_size)
+    count = hardware.inference_batch(image_size) if hardware.on_gpu() else max(2, threads)
     pixels = torch.zeros(count, image_size, image_size, 3, dtype=torch.uint8)
     return _seconds(lambda: hardware.extract_features(network, pixels).summary.cpu()) / count
 
@@ -51,7 +56,6 @@ class TrainingCost:
         training = Training(source, trainer.scorer, 0, trainer.checkpoint(recipe, 0))
         self._recipe, self._bodies = recipe, training.network.bodies
         self._draws = len(training.schedule.epoch(0))
-        self.size_step = size_step(recipe, self._bodies)
         count = training.network.micro_batch * (12 if hardware.on_cuda() else 1)
         rows = np.resize(trainer.corpus.train[:8], count)
         views = AugmentedSamples.of(rows, view=int(source.renders))
@@ -83,11 +87,25 @@ def recipe_cost(trainer: Trainer, recipe: Recipe, seed: int, counted: set[object
     schedule = source.schedule(seed)
     validated = len(schedule.part("validation")) * math.ceil(recipe.epochs / recipe.validate_every)
     seconds = recipe.epoch_share * cost.training(recipe.epochs) + cost.predicting(validated)
-    needed = [schedule.part("validation"), schedule.part("test")]
-    needed += [schedule.epoch(number) for number in range(min(recipe.epochs, 8))]
+    needed = [schedule.part("test"), *read_in_training(source, seed)]
+    return seconds + feature_seconds(source, needed, counted)
+
+
+def read_in_training(source: BatchSource, seed: int) -> list[AugmentedSamples]:
+    """The samples that a recipe's first epochs and its validation read."""
+    schedule, epochs = source.schedule(seed), 0 if source.recipe.solved else source.recipe.epochs
+    drawn = [schedule.epoch(number) for number in range(min(epochs, 8))]
+    return [schedule.training(), schedule.part("validation"), *drawn]
+
+
+def feature_seconds(
+    source: BatchSource, needed: Sequence[AugmentedSamples], counted: set[object]
+) -> float:
+    """Seconds to compute the frozen features that are neither stored nor in `counted`."""
+    seconds, size = 0.0, source.recipe.image_size
     for store in source.stores:
         wanted = {(store.key, row) for views in needed for row in source.renderer.keys(views)}
         missing = store.missing([row for _, row in wanted - counted])
         counted |= wanted
-        seconds += missing * inference_cost(store.backbone, recipe.image_size) if missing else 0
+        seconds += missing * inference_cost(store.backbone, size) if missing else 0
     return seconds

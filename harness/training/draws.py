@@ -75,6 +75,10 @@ class EpochPlan:
             chosen = AugmentedSamples(draws, view)
         return chosen[rng.permutation(len(chosen))]
 
+    def training(self) -> AugmentedSamples:
+        """Each labelled image that training draws from, once."""
+        return self.part("train") if self.corpus.resplit else AugmentedSamples.of(self._pool)
+
     def part(self, name: str) -> AugmentedSamples:
         """The samples on which that part (train, validation or test) is scored."""
         if self.corpus.resplit:

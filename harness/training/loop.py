@@ -44,6 +44,10 @@ class Progress:
     seconds: float = 0.0
     waited: float = 0.0
     """The part of `seconds` in which training waited for a batch."""
+    epochs: float = 0.0
+    """How many epochs' worth of draws it has trained on."""
+    shortened: bool = False
+    """Whether pacing has left some of an epoch's draws out."""
     merit: float = -math.inf
     """How good the kept epoch is, by the recipe's `keep` rule. Higher is better."""
     weights: dict[str, Tensor] = field(default_factory=dict)
@@ -62,6 +66,7 @@ class Training:
     ) -> None:
         self.source, self.scorer, self.seed, self.checkpoint = source, scorer, seed, checkpoint
         self.recipe = source.recipe
+        self.epochs = 1 if self.recipe.solved else self.recipe.epochs
         self.schedule = source.schedule(seed)
         self.network = Network.for_training(source, seed)
         self.optimiser = build_optimiser(self.network)
@@ -75,22 +80,25 @@ class Training:
     def finished(self) -> bool:
         losses, patience = self.progress.losses, self.recipe.patience
         stalled = bool(patience and losses and len(losses) - 1 - np.argmin(losses) >= patience)
-        return stalled or len(self.progress.curves) >= self.recipe.epochs
+        return stalled or len(self.progress.curves) >= self.epochs
 
-    def run_epoch(self, deadline: float = math.inf) -> bool:
-        """Train, validate and save. Returns False if `deadline` cut the epoch short."""
+    def run_epoch(self, deadline: float = math.inf, paced: bool = False) -> bool:
+        """Train, validate and save. Returns False if `deadline` cut the training short.
+
+        A `paced` training is never cut short. Each epoch gets its share of the time until the
+        deadline, and goes through its learning rates within that, leaving draws out if need be.
+        """
         started, progress = time.monotonic(), self.progress
         number = len(progress.curves)
-        views = self.schedule.epoch(number)
-        views = views[: max(2, round(self.recipe.epoch_share * len(views)))]
-        self.source.prepare(views)
-        self.network.set_resolution(epoch_resolution(self.recipe, self.network.bodies, number))
         with hardware.seeded(seed_of(self.seed, number)):
-            loss, whole = self.train_on(views, deadline)
+            loss, done = (self._solve(), 1.0) if self.recipe.solved else self._step(deadline, paced)
             self.network.head.end_epoch()
         progress.curves.append({"train_loss": _finite(loss, number)})
-        last = not whole or number + 1 == self.recipe.epochs
-        if self.recipe.keep == "average":
+        progress.epochs += done
+        progress.shortened |= paced and done < 1
+        whole = paced or done == 1
+        last = not whole or number + 1 == self.epochs
+        if self.recipe.keep == "average" and not self.recipe.solved:
             self._average(number, last)
         if self.recipe.with_validation:
             progress.weights = self.network.learnt_state() if last else {}
@@ -102,15 +110,40 @@ class Training:
             self._save()
         return whole
 
-    def train_on(self, views: AugmentedSamples, deadline: float = math.inf) -> tuple[float, bool]:
-        """Step through these draws. Returns their mean loss, and whether all were used."""
+    def _solve(self) -> float:
+        self.source.prepare(views := self.schedule.training())
+        return self.network.solve(self.source.batch(views, self.recipe.head.reads_maps))
+
+    def _step(self, deadline: float, paced: bool) -> tuple[float, float]:
+        recipe, number = self.recipe, len(self.progress.curves)
+        views = self.schedule.epoch(number)
+        views = views[: max(2, round(recipe.epoch_share * len(views)))]
+        self.source.prepare(views)
+        ahead = [
+            epoch_resolution(recipe, self.network.bodies, n) for n in range(number, self.epochs)
+        ]
+        self.network.set_resolution(ahead[0])
+        if paced:
+            now, share = time.monotonic(), ahead[0].pixels / sum(one.pixels for one in ahead)
+            deadline = now + share * (deadline - now)
+        return self.train_on(views, deadline, paced)
+
+    def train_on(
+        self, views: AugmentedSamples, deadline: float = math.inf, paced: bool = False
+    ) -> tuple[float, float]:
+        """Step through these draws. Returns their mean loss, and the share that was used."""
+        started = time.monotonic()
         steps = cut(views, self.recipe.batch_size)
         batches = self._loader.batches(steps)
         self.network.train()
         total, seen = torch.zeros((), device=hardware.device()), 0
         for number, step in enumerate(steps):
-            epochs = len(self.progress.curves) + (number + 0.5) / len(steps)
-            factor = rate_factor(self.recipe, self.progress.losses, epochs)
+            done = (number + 0.5) / len(steps)
+            if paced and deadline > started:
+                done = max(done, min(1, (time.monotonic() - started) / (deadline - started)))
+            factor = rate_factor(
+                self.recipe, self.progress.losses, len(self.progress.curves) + done
+            )
             for group in self.optimiser.param_groups:
                 group["lr"] = group["peak"] * factor
             asked = time.monotonic()
@@ -120,7 +153,7 @@ class Training:
             seen += len(step)
             if time.monotonic() > deadline:
                 break
-        return float(total) / seen, seen == len(views)
+        return float(total) / seen, seen / len(views)
 
     def _average(self, number: int, last: bool) -> None:
         count, mean = number + 1 - self.recipe.epochs // 2, self.progress.mean

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
@@ -38,6 +38,16 @@ class Manifest(BaseModel):
     members: list[Member]
     ensembler: dict[str, Any] | None
     state: State
+    groups: list[int] = []
+    """Each member's group. A group's predictions are averaged before the ensembler joins them."""
+
+    @model_validator(mode="after")
+    def _one_group_each(self) -> Self:
+        """The first release had no groups."""
+        self.groups = self.groups or list(range(len(self.members)))
+        if len(self.groups) != len(self.members):
+            raise ValueError("every member needs a group")
+        return self
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -22,60 +22,88 @@ from harness.training.trainer import Trainer
 FOLDS = 5
 
 
-def combine(predictions: Array, ensembler: Ensembler | None, state: State) -> Array:
-    """From [members, images, labels] to [images, labels]."""
-    return ensembler.combine(predictions, state).clip(0, 1) if ensembler else predictions[0]
-
-
-def _validation(trainer: Trainer, members: Sequence[Fit]) -> Validation:
-    predictions = np.stack([trainer.predict(member, "validation") for member in members])
-    targets = trainer.targets(members[0], "validation")
-    return Validation(trainer.corpus.task, predictions, targets, trainer.scorer.score)
+def combine(
+    predictions: Array, groups: Sequence[int], ensembler: Ensembler | None, state: State
+) -> Array:
+    """From [members, images, labels] to [images, labels]. `groups` has each member's group."""
+    means = np.stack([predictions[np.equal(groups, one)].mean(axis=0) for one in np.unique(groups)])
+    return ensembler.combine(means, state).clip(0, 1) if ensembler else np.asarray(means[0])
 
 
 @dataclass(frozen=True)
 class Model:
-    """One trained network, or several and their fitted ensembler."""
+    """Trained networks in groups, and the ensembler that joins the groups' mean predictions.
+
+    A group has one network, or several that hold out different folds.
+    """
 
     trainer: Trainer
-    members: Sequence[Fit]
+    groups: Sequence[Sequence[Fit]]
     ensembler: Ensembler | None
-    state: State
 
     @classmethod
     def of(cls, trainer: Trainer, members: Sequence[Fit], ensembler: Ensembler | None) -> "Model":
-        """Fit the ensembler to the members' validation predictions."""
-        state = ensembler.fit(_validation(trainer, members)) if ensembler else {}
-        return cls(trainer, members, ensembler, state)
+        """With each member as a group of its own."""
+        return cls(trainer, [[member] for member in members], ensembler)
 
-    def predict(self, part: str) -> Array:
-        if part == "validation" and self.state and self.trainer.corpus.held_out:
-            return self._cross_fitted
-        predictions = np.stack([self.trainer.predict(member, part) for member in self.members])
-        return combine(predictions, self.ensembler, self.state)
+    @property
+    def members(self) -> list[Fit]:
+        return [member for group in self.groups for member in group]
+
+    @property
+    def _group_of(self) -> list[int]:
+        return [number for number, group in enumerate(self.groups) for _ in group]
 
     @cached_property
-    def _cross_fitted(self) -> Array:
-        """Out-of-fold validation predictions: the ensembler is refitted without each fold."""
-        assert self.ensembler
-        whole = _validation(self.trainer, self.members)
-        folds = np.unique(self.groups("validation"), return_inverse=True)[1] % FOLDS
-        result = np.empty_like(whole.predictions[0])
-        for fold in np.unique(folds):
-            out = folds == fold
-            rest = replace(
-                whole, predictions=whole.predictions[:, ~out], targets=whole.targets[~out]
-            )
-            state = self.state if out.all() else self.ensembler.fit(rest)
-            result[out] = combine(whole.predictions[:, out], self.ensembler, state)
-        return np.asarray(result)
+    def state(self) -> State:
+        """What the ensembler learns from the held-out predictions."""
+        return self.ensembler.fit(self._held_out[1]) if self.ensembler else {}
 
-    def groups(self, part: str) -> Array:
-        rows = self.trainer.views(self.members[0], part).draws.index
-        return np.asarray(self.trainer.corpus.groups[rows])
+    def predict(self, part: str) -> Array:
+        if part == "validation" and self.trainer.corpus.held_out:
+            rows, _, predictions = self.out_of_fold
+            return np.asarray(predictions[np.isin(rows, self.trainer.corpus.validation)])
+        predictions = np.stack([self.trainer.predict(member, part) for member in self.members])
+        return combine(predictions, self._group_of, self.ensembler, self.state)
 
-    def targets(self, part: str) -> Array:
-        return self.trainer.targets(self.members[0], part)
+    @cached_property
+    def _held_out(self) -> tuple[Array, Validation]:
+        """The rows for which every group has a network that didn't train on them."""
+        trainer, first = self.trainer, self.members[0]
+        if not trainer.corpus.held_out:  # a published protocol, in which an image has several draws
+            rows = trainer.views(first, "validation").draws.index
+            predictions = np.stack([trainer.predict(one, "validation") for one in self.members])
+            targets = trainer.targets(first, "validation")
+        else:
+            each = [np.ma.masked_invalid([trainer.out_of_fold(m) for m in g]) for g in self.groups]
+            means = np.ma.stack([one.mean(axis=0) for one in each]).filled(np.nan)
+            rows = np.flatnonzero(np.isfinite(means).all(axis=(0, 2)))
+            predictions, targets = means[:, rows], trainer.corpus.targets[rows]
+        return rows, Validation(trainer.corpus.task, predictions, targets, trainer.scorer.score)
+
+    @cached_property
+    def out_of_fold(self) -> tuple[Array, Array, Array]:
+        """Rows, their targets, and predictions by networks and an ensembler that never saw them.
+
+        For that, the ensembler is fitted again without each fifth of the patients.
+        """
+        rows, whole = self._held_out
+        each = range(len(self.groups))
+        result = combine(whole.predictions, each, self.ensembler, self.state)
+        folds = np.unique(self.trainer.corpus.groups[rows], return_inverse=True)[1] % FOLDS
+        if self.ensembler and self.state and folds.any() and self.trainer.corpus.held_out:
+            for out in folds == np.unique(folds)[:, None]:
+                rest = {"predictions": whole.predictions[:, ~out], "targets": whole.targets[~out]}
+                state = self.ensembler.fit(replace(whole, **rest))
+                result[out] = combine(whole.predictions[:, out], each, self.ensembler, state)
+        return rows, whole.targets, result
+
+    def views(self, part: str) -> AugmentedSamples:
+        """The samples of the benchmark's part, whichever folds the members hold out."""
+        first = self.members[0]
+        return (
+            self.trainer.source(first.recipe.but(validation_fold=0)).schedule(first.seed).part(part)
+        )
 
     def save(self, folder: Path, benchmark: str, row: Row) -> Row:
         """Write each member with its frozen backbones. Returns the row with their size."""
@@ -94,7 +122,7 @@ class Model:
             table, epochs = recipe.model_dump(mode="json"), len(fit.curves)
             members.append(Member(recipe=table, micro_batch=fit.micro_batch, epochs_run=epochs))
         task = self.trainer.corpus.task
-        trace_ensembler(reference, self.ensembler, self.state, task, len(members))
+        trace_ensembler(reference, self.ensembler, self.state, task, len(self.groups))
         save_reference(folder, reference.arrays)
         row = row.model_copy(update={"parameters": parameters})
         Manifest(
@@ -104,6 +132,7 @@ class Model:
             members=members,
             ensembler=self.ensembler.spec() if self.ensembler else None,
             state=self.state,
+            groups=self._group_of,
         ).save(folder)
         return row
 

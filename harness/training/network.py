@@ -129,14 +129,24 @@ class Network(nn.Module):
         with hardware.autocast():
             return self.read(stored or [body(images) for body in self.bodies], images, targets)
 
+    def solve(self, batch: Batch) -> float:
+        """Fit a closed-form head to stored features. Returns its mean loss."""
+        _, stored, targets = batch.each(hardware.to_device)
+        total = self.head.solve(
+            self._standardised(stored), targets, lambda logits: self.loss([Branch(logits)], targets)
+        )
+        return float(total) / len(targets)
+
+    def _standardised(self, found: Sequence[Features]) -> list[Features]:
+        each = zip(found, self.maps, self.summaries, strict=True)
+        return [Features(maps(f.map), summaries(f.summary)) for f, maps, summaries in each]
+
     def read(
         self, found: Sequence[Features], images: Tensor, targets: Tensor | None = None
     ) -> Sequence[Branch]:
         """Standardise the backbones' features, and run the head on them."""
-        each = zip(found, self.maps, self.summaries, strict=True)
-        features = [Features(maps(f.map), summaries(f.summary)) for f, maps, summaries in each]
         shown = images if self.recipe.head.reads_image else images[:, :, :0, :0]
-        return as_branches(self.head(HeadInputs(features, shown, targets)))
+        return as_branches(self.head(HeadInputs(self._standardised(found), shown, targets)))
 
     def probabilities(self, branches: Sequence[Branch], precise: bool = False) -> Tensor:
         """The branches' weighted probabilities, [batch, labels].

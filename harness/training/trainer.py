@@ -1,6 +1,6 @@
 """Trains recipes and predicts with them, doing only what isn't stored yet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -47,7 +47,8 @@ class Trainer:
 
     def key(self, recipe: Recipe, seed: int) -> str:
         scoring = self.scorer.metrics, self.scorer.primary
-        return key_of(recipe.key(), seed, self.corpus.key, scoring, training_code())
+        corpus = self.corpus.holding_out(recipe.validation_fold)
+        return key_of(recipe.key(), seed, corpus.key, scoring, training_code())
 
     def checkpoint(self, recipe: Recipe, seed: int) -> Checkpoint:
         return self.fits.checkpoint(self.key(recipe, seed))
@@ -81,7 +82,7 @@ class Trainer:
         if recipe.start_from:
             training.network.restore(self.fits.weights(self.fit(recipe.start_from, seed)))
         elif recipe.frozen:
-            training.network.standardise(source, training.schedule.part("train"))
+            training.network.standardise(source, training.schedule.training())
         return training
 
     def finish(self, training: Training, whole: bool) -> Fit:
@@ -89,7 +90,7 @@ class Trainer:
         recipe, progress = training.recipe, training.progress
         key = self.key(recipe, training.seed)
         fit = Fit(
-            id=key if whole else key_of(key, progress.curves),
+            id=key if whole and not progress.shortened else key_of(key, progress.curves),
             recipe=recipe,
             seed=training.seed,
             curves=progress.curves,
@@ -110,10 +111,7 @@ class Trainer:
     def predict(self, fit: Fit, part: str) -> Array:
         """Probabilities for a part, averaged over the recipe's test-time views."""
         if part == "validation" and fit.recipe.with_validation:
-            earlier = fit.recipe.start_from
-            assert earlier
-            record = self.fits.find(self.key(earlier, fit.seed))
-            return self.predict(record or self.fit(earlier, fit.seed), part)
+            return self.predict(next(self._stand_ins(fit)), part)
         source = self.source(fit.recipe)
         plain = source.schedule(fit.seed).part(part)
         seen = [plain, plain.flipped()] if fit.recipe.flip_at_test else [plain]
@@ -124,6 +122,27 @@ class Trainer:
             return self.fits.predictions(key, lambda: network().predict(source, views)[0])
 
         return np.asarray(np.mean([stored(views) for views in seen], axis=0))
+
+    def out_of_fold(self, fit: Fit) -> Array:
+        """[all images, labels]: each prediction is from a network that didn't train on the image.
+
+        Images that have no such prediction get NaN.
+        """
+        found = np.full(self.corpus.targets.shape, np.nan)
+        for one in self._stand_ins(fit) if fit.recipe.with_validation else [fit]:
+            found[self.views(one, "validation").draws.index] = self.predict(one, "validation")
+        return found
+
+    def _stand_ins(self, fit: Fit) -> Iterator[Fit]:
+        """For a network that held nothing out: those that did, whose predictions count for it."""
+        recipe = fit.recipe
+        for one in [recipe.start_from] if recipe.start_from else self.by_fold(recipe):
+            yield self.fits.find(self.key(one, fit.seed)) or self.fit(one, fit.seed)
+
+    def by_fold(self, recipe: Recipe) -> list[Recipe]:
+        """The recipe with each fold held out in turn."""
+        folds = range(len(self.corpus.folds))
+        return [recipe.but(with_validation=False, validation_fold=fold) for fold in folds]
 
     def network(self, fit: Fit, source: BatchSource) -> Network:
         network = Network.for_training(source, fit.seed)

@@ -7,19 +7,17 @@ from optuna.storages import InMemoryStorage
 
 import toys
 from harness import api
-from harness.benchmark.clock import Clock
 from harness.config.recipe import FINE_TUNING_ONLY, Recipe
 from harness.errors import UserError
 from harness.hooks import hookimpl
 from harness.interfaces.space import Choice, Range
 from harness.registry import Registry, registry
-from harness.search import plan
 from harness.search.history import TrialHistory
 from harness_plugins.augmentations.policies import FundusPolicy
 from harness_plugins.losses.focal import Focal
 from harness_plugins.preprocessors.steps import Clahe
-from harness_plugins.strategies import Staged
-from harness_plugins.strategies.staged import selection
+from harness_plugins.strategies import CostAware
+from harness_plugins.strategies.cost_aware import selection
 from playing import candidates, play, stored_history
 
 NUMBERS = {
@@ -53,7 +51,7 @@ COMPONENTS = {
     "head": "ctran",
     "loss": "focal",
 }
-NO_LAST_FIT = {"patience": 2, "with_validation": False, "keep": "best-loss", "schedule": "plateau"}
+ONE_FOLD = {"patience": 2, "with_validation": False, "keep": "best-loss", "schedule": "plateau"}
 
 
 class OpenLoss(Focal):
@@ -92,18 +90,18 @@ def plugins(monkeypatch):
 @pytest.fixture
 def jobs(trainer):
     """The jobs that train, of a search with 16 heads and 4 fine-tunings."""
-    staged = Staged(trials_per_fine_tuning=5)
+    strategy = CostAware(trials_per_fine_tuning=5)
 
     def played(budget=None, **options):
         history = TrialHistory(InMemoryStorage(), 0)
-        play(trainer, history, budget, 20, strategy=staged, **options)
+        play(trainer, history, budget, 20, strategy=strategy, **options)
         return [trial.job for trial in history.trials if trial.job.stage != "ensemble"]
 
     return played
 
 
 def stages(jobs):
-    return list(dict.fromkeys(job.stage for job in jobs))
+    return {job.stage for job in jobs}
 
 
 def assert_holds(jobs, key, value):
@@ -113,24 +111,24 @@ def assert_holds(jobs, key, value):
             if key in COMPONENTS:
                 [found] = {one.name for one in (found if isinstance(found, tuple) else [found])}
             assert (job.stage, key, found) == (job.stage, key, value)
-            assert key not in job.adjustable
 
 
 def test_every_setting_has_a_case():
-    assert {*NUMBERS, *COMPONENTS, *NO_LAST_FIT, "start_from"} == set(Recipe.model_fields)
+    refused = "start_from", "validation_fold"
+    assert {*NUMBERS, *COMPONENTS, *ONE_FOLD, *refused} == set(Recipe.model_fields)
 
 
 @pytest.mark.parametrize("key, value", (NUMBERS | COMPONENTS).items())
 def test_a_setting_holds_in_every_stage(jobs, key, value):
     made = jobs(settings={key: value})
-    assert stages(made) == ["heads", "fine-tuning", "last fit"]
+    assert stages(made) == {"heads", "cross-validation", "fine-tuning"}
     assert_holds(made, key, value)
 
 
 @pytest.mark.parametrize("only", [[], ["densenet121"]])
 def test_the_benchmarks_recipe_holds_too_and_set_wins_over_it(jobs, only):
     made = jobs(in_file=NUMBERS | COMPONENTS, settings={"epochs": 2}, only=only)
-    assert stages(made) == ["heads", "fine-tuning", "last fit"]
+    assert stages(made) == {"heads", "cross-validation", "fine-tuning"}
     for key, value in (NUMBERS | COMPONENTS | {"epochs": 2}).items():
         assert_holds(made, key, value)
 
@@ -139,10 +137,11 @@ def test_a_parameter_in_the_benchmarks_recipe_holds(jobs):
     assert {job.recipe.head.layers for job in jobs(in_file={"head": {"layers": 5}})} == {5}
 
 
-@pytest.mark.parametrize("key, value", NO_LAST_FIT.items())
-def test_a_setting_that_needs_the_validation_part_holds_without_a_last_fit(jobs, key, value):
+@pytest.mark.parametrize("key, value", ONE_FOLD.items())
+def test_a_setting_that_needs_the_validation_part_holds_and_keeps_it_apart(jobs, key, value):
     made = jobs(settings={key: value})
-    assert stages(made) == ["heads", "fine-tuning"]
+    assert stages(made) == {"heads", "fine-tuning"}
+    assert {job.recipe.validation_fold for job in made} == {0}
     assert_holds(made, key, value)
 
 
@@ -151,6 +150,7 @@ def test_a_setting_that_needs_the_validation_part_holds_without_a_last_fit(jobs,
     [
         ({"settings": {"with_validation": True}}, "chosen on that part"),
         ({"settings": {"start_from": "x"}}, "starts from the one before"),
+        ({"settings": {"validation_fold": 1}}, "validation_fold"),
         ({"settings": {"layer_decay": 0.5}, "trials": 19}, "--trials 20"),
         ({"settings": {"layer_decay": 0.5, "unfreeze": 0}}, "unfreeze=0 rules out"),
         ({"settings": {"views": 1}, "vary": {"augmentation": ["none", "ctran"]}}, "--trials 20"),
@@ -161,12 +161,11 @@ def test_a_setting_that_cannot_hold_is_refused(tmp_path, options, reason):
         api.bench("demo", search=True, workdir=tmp_path / "work", **options)
 
 
-@pytest.mark.parametrize("epochs, tuned", [(2, True), (10, False)])
-def test_pinned_epochs_are_begun_only_if_they_fit_with_their_last_fit(jobs, epochs, tuned):
-    """An epoch is reckoned at 60 s, so ten would fit in the budget, but not twice."""
+@pytest.mark.parametrize("epochs, tuned", [(2, True), (30, False)])
+def test_pinned_epochs_are_begun_only_if_they_fit(jobs, epochs, tuned):
     made = jobs(budget=900, settings={"epochs": epochs})
     assert ("fine-tuning" in stages(made)) == tuned
-    assert not [job for job in made if "epoch_share" in job.adjustable]
+    assert not [job for job in made if getattr(job, "paced", False)]
 
 
 @pytest.mark.parametrize("settings", [{}, {"epochs": 50}])
@@ -174,7 +173,7 @@ def test_a_trial_that_is_cut_short_of_its_pinned_epochs_never_wins(trainer, tmp_
     play(
         trainer, history := stored_history(tmp_path / "j"), None, 4, "cut short", settings=settings
     )
-    assert (selection.winner(history) is None) == bool(settings)
+    assert (not selection.shortlist(history)) == bool(settings)
     assert ("larger --budget" in history.trials[0].last.error) == bool(settings)
 
 
@@ -215,14 +214,3 @@ def test_a_pinned_parameter_leaves_its_space(plugins, jobs, field, parameter, ex
     spec = {"name": "open", parameter: max(expected)}
     made = jobs(settings={field: spec}, only=["densenet121"])
     assert values(made, field, parameter) == {max(expected)}
-
-
-def test_a_variants_features_are_planned_for_and_stored(plugins, trainer, monkeypatch):
-    monkeypatch.setattr(plan, "inference_cost", lambda *_: 1)
-    found = candidates(trainer, settings={"preprocess": "open", "backbone": "toy-patches"})
-    assert plan.make_plan(trainer, found, 0, 700, Clock()).variants == [0]
-    planned = plan.make_plan(trainer, found, 0, 2000, Clock()).apply(found)
-    plan.store_features(trainer, planned, seed=0)
-    toys.IMAGES_SEEN.clear()
-    trainer.fit(planned.base.but(**planned.variants[1], epochs=1), 0)
-    assert toys.IMAGES_SEEN == []

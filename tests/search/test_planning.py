@@ -1,37 +1,33 @@
 """The search's decisions, without Ray."""
 
-import re
 import sys
 
 import numpy as np
 import pytest
 
-import toys
 from conftest import recipe
-from harness.benchmark.clock import Clock
 from harness.config.benchmark import load_benchmark
 from harness.config.options import Options
 from harness.errors import MissingWeightsError
 from harness.execution.cluster import guard
 from harness.execution.jobs import TrainJob, Update
 from harness.execution.pool import share_out
-from harness.search import plan
 from harness.search.gather import find_candidates
 from harness.search.history import Trial
 from harness.training import sizing
 from harness_plugins.backbones import Timm
-from harness_plugins.strategies.staged import selection
+from harness_plugins.strategies.cost_aware import selection
 from playing import candidates, play, stored_history
 
 
 @pytest.mark.parametrize(
     "nodes, workers, gigabytes, expected",
     [
-        ([(2, 0)], None, 24, (2, {"CPU": 1}, 1, 2)),
-        ([(64, 0)], None, 256, (16, {"CPU": 4}, 8, 8)),
-        ([(64, 0)], None, 8, (4, {"CPU": 16}, 1, 64)),
+        ([(2, 0)], None, 24, (2, {"CPU": 1}, 2, 2)),
+        ([(64, 0)], None, 256, (16, {"CPU": 4}, 16, 64)),
+        ([(64, 0)], None, 8, (4, {"CPU": 16}, 2, 64)),
         ([(8, 0)], 1, 24, (1, {"CPU": 8}, 1, 8)),
-        ([(2, 0)], 3, 24, (3, {"CPU": 0.6666}, 1, 2)),
+        ([(2, 0)], 3, 24, (3, {"CPU": 0.6666}, 3, 1)),
         ([(16, 2)], None, 24, (2, {"CPU": 8, "GPU": 1}, 2, 8)),
         ([(16, 2)], 5, 24, (5, {"CPU": 3, "GPU": 0.3333}, 5, 3)),
         ([(64, 0), (32, 4), (6, 2)], None, None, (6, {"CPU": 3, "GPU": 1}, 6, 3)),
@@ -41,7 +37,7 @@ from playing import candidates, play, stored_history
 def test_cpus_and_gpus_are_shared_out(nodes, workers, gigabytes, expected):
     nodes = [{"CPU": cpus, "GPU": gpus} for cpus, gpus in nodes]
     pool = share_out(nodes, workers, gigabytes)
-    assert (pool.workers, pool.resources, pool.fine_tunings, pool.fine_tuning_threads) == expected
+    assert (pool.workers, pool.resources, pool.fine_tunings, pool.threads_for(1)) == expected
     assert pool.places(nodes) >= pool.workers
 
 
@@ -51,50 +47,24 @@ def test_the_guard_fails_loudly_if_ray_has_changed(monkeypatch):
         guard()
 
 
-@pytest.mark.parametrize(
-    "budget, backbones", [(1000, [0, 1]), (210, [0]), (130, [0, 1]), (100, [0]), (20, None)]
-)
-def test_the_plan_shrinks_to_the_budget(trainer, monkeypatch, budget, backbones):
-    monkeypatch.setattr(plan, "inference_cost", lambda *_: 0.2)
-    if backbones is None:
-        with pytest.raises(plan.ShortBudgetError) as raised:
-            plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
-        advised = float(re.findall(r"of 60 s .* --budget (\d+)s", raised.value.advice(3))[0])
-        assert plan.make_plan(trainer, candidates(trainer), 0, advised / 3, Clock()).backbones
-    else:
-        made = plan.make_plan(trainer, candidates(trainer), 0, budget, Clock())
-        assert made.backbones == backbones
-
-
-def test_a_short_budget_gets_smaller_images_that_suit_the_patches(trainer, monkeypatch):
+@pytest.mark.parametrize("seconds, size", [(600, 224), (300, 154), (50, None)])
+def test_a_short_budget_gets_smaller_images_that_suit_the_patches(
+    trainer, monkeypatch, seconds, size
+):
     dinov2 = {"name": "timm", "model": "vit_small_patch14_dinov2", "pretrained": False}
     options = Options(settings={"backbone": dinov2})
     found = find_candidates(load_benchmark("demo"), options, "quick", trainer.corpus.task, False)
-    measure = plan.inference_cost
+    found = found.narrowed(found.backbones)
     monkeypatch.setattr(
-        plan, "inference_cost", lambda b, s: s**2 / 1e5 if s > 200 else measure(b, s)
+        sizing, "feature_seconds", lambda source, *_: source.recipe.image_size**2 / 100
     )
-    shrunk = plan.make_plan(trainer, found, 0, 100, Clock()).apply(found)
-    assert shrunk.base.image_size == 154
-    assert "ievit" not in [head.title for head in shrunk.heads]
-
-
-def test_the_stages_come_in_order_and_leave_time_to_score_the_test_part(trainer, tmp_path):
-    history = stored_history(tmp_path / "journal")
-    elapsed = play(trainer, history, budget=900)
-    assert list(dict.fromkeys(t.job.stage for t in history.trials)) == [
-        "heads",
-        "fine-tuning",
-        "ensemble",
-        "last fit",
-    ]
-    assert 840 < elapsed < 900 - 500 * 0.02 * 3
-    chosen = selection.winner(history)
-    last_fits = [history.maker(fit).job.recipe for fit in history.refitted(chosen.members)]
-    assert [r.start_from for r in last_fits] == [
-        history.maker(f).job.recipe for f in chosen.members
-    ]
-    assert all(recipe.with_validation for recipe in last_fits)
+    if size is None:
+        with pytest.raises(sizing.UnaffordableError) as raised:
+            sizing.affordable(trainer, found.base, 0, seconds, shrink=True)
+        assert raised.value.seconds == pytest.approx(98**2 / 100, abs=20)
+    else:
+        assert sizing.affordable(trainer, found.base, 0, seconds, shrink=True).image_size == size
+        assert ("ievit" in [head.title for head in found.at_most(size).heads]) == (size == 224)
 
 
 def test_a_larger_limit_continues_the_search(trainer, tmp_path):
@@ -128,43 +98,10 @@ def test_a_search_goes_on_without_a_backbone_that_it_cannot_get(trainer, monkeyp
     assert "without test_vit" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "seconds, pinned, expected",
-    [
-        (199_000, {}, (64, 12, 1, 1)),
-        (99_000, {}, (48, 12, 1, 1)),
-        (4750, {}, (32, 5, 0.9, 1)),
-        (1000, {}, (32, 2, 0.94, 0.5)),
-        (4750, {"epoch_share": 1}, (32, 4, 1, 1)),
-        (4750, {"epoch_share": 0.5}, (32, 9, 0.5, 1)),
-        (4750, {"epochs": 4}, (32, 4, 1, 1)),
-        (4750, {"epochs": 8}, (32, 8, 1, 0.5)),
-    ],
-)
-def test_a_fine_tuning_fills_its_time(trainer, monkeypatch, seconds, pinned, expected):
-    class Cost:
-        size_step = 8
-
-        def __init__(self, _, recipe):
-            self.each = sizing.scaled(1000 * recipe.unfreeze, recipe.image_size, 32)
-
-        def training(self, epochs):
-            return epochs * self.each
-
-        def predicting(self, images):
-            return 0
-
-    monkeypatch.setattr(sizing, "TrainingCost", Cost)
-    every = ["epochs", "epoch_share", "unfreeze", "image_size"]
-    free = candidates(trainer, settings=pinned).adjustable(every)
-    cut = sizing.affordable(trainer, recipe(**{"epochs": 12} | pinned), seconds, free)
-    assert (cut.image_size, cut.epochs, cut.epoch_share, cut.unfreeze) == expected
-
-
 def test_only_a_clear_lead_displaces_the_favourite():
     def trial(number, lead, noise):
         scores = np.random.default_rng(number).normal(0.8 + lead, noise, 64).tolist()
-        job, last = TrainJob(seed=0, recipe=recipe()), Update(score=0.8 + lead, resampled=scores)
+        job, last = TrainJob(seed=0, recipe=recipe()), Update(out_of_fold=[0.8 + lead, *scores])
         return Trial(number=number, study="", number_in_study=number, job=job, last=last)
 
     leads = np.random.default_rng(0).normal(-0.01, 0.03, 100)
@@ -190,15 +127,9 @@ def test_parameters_given_with_a_head_are_pinned_and_heads_that_refuse_them_are_
 
 def test_a_pinned_unfreeze_is_never_lowered(trainer, tmp_path):
     play(trainer, history := stored_history(tmp_path / "journal"), 900, settings={"unfreeze": 0.5})
-    [tuning] = history.counted("fine-tuning")
-    assert (tuning.job.recipe.unfreeze, tuning.job.adjustable) == (0.5, ["epochs", "epoch_share"])
+    assert {trial.recipe.unfreeze for trial in history.counted("fine-tuning")} == {0.5}
     assert all(trial.job.recipe.frozen for trial in history.counted("heads"))
 
 
-def test_a_samplers_blends_are_stored_before_any_trial(trainer):
-    options = {"sampler": "toy-blender", "backbone": "toy-patches"}
-    found = candidates(trainer, settings=options).with_weights()
-    plan.store_features(trainer, found, seed=3)
-    toys.IMAGES_SEEN.clear()
-    trainer.fit(found.base, 3)
-    assert toys.IMAGES_SEEN == []
+def test_a_backbone_without_a_space_has_no_variants(trainer):
+    assert candidates(trainer, only=["ievit-dpd"]).variants == [{}]

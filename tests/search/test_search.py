@@ -37,7 +37,7 @@ def test_a_search_tries_everything_and_is_done_once(demo_folder, workdir, capsys
     assert Counter(run.data.tags["harness.state"] for run in heads)["pruned"] >= 3
     tried = pd.DataFrame(run.data.params for run in trials).nunique()
     varied = ["backbone.model", "head.layers", "head.k", "batch_size", "sampler", "learning_rate"]
-    assert (tried[varied] > 1).all() and tried["head"] == 12 and tried["ensembler.a"] > 1
+    assert (tried[varied] > 1).all() and tried["head"] == 13 and tried["ensembler.a"] > 1
 
     assert (
         len(list(workdir.glob("fits/weights/*"))) <= 12 < len(list(workdir.glob("fits/records/*")))
@@ -78,9 +78,10 @@ def test_a_search_repeats_exactly_through_an_interruption_and_with_other_test_la
             patch.setattr(TrialLogger, "stored", stored)
             run(data, broken)
 
+    interrupt(lambda trial: trial.job.stage == "cross-validation")
     interrupt(lambda trial: trial.number == 4 and trial.last.curves)
     capsys.readouterr()
-    interrupt(lambda trial: trial.job.stage == "last fit")
+    interrupt(lambda trial: trial.number == 6)
     assert "going on after 5 trials" in (shown := capsys.readouterr().err) and "#2 " not in shown
     resumed = run(data, broken)
     assert Path(resumed.predictions).read_text() == Path(plain.predictions).read_text()

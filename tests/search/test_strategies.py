@@ -9,9 +9,9 @@ from optuna.storages import InMemoryStorage
 from harness import api
 from harness.errors import UserError
 from harness.plugin import Proposal, TrainJob, TrialHistory
+from harness.search.simulation import MadeUpOutcomes
 from harness.testing import check, example_candidates, example_state, simulate
-from harness.testing.simulation import made_up_outcome
-from harness_plugins.strategies import Staged, Tpe
+from harness_plugins.strategies import CostAware, Tpe
 from searching import runs
 
 
@@ -22,7 +22,7 @@ def played(strategy, budget=None, trials=None, workers=1, **settings):
 
 def test_trials_below_the_median_of_the_earlier_ones_stop_at_a_rung():
     _, history = played(Tpe(), trials=7, unfreeze=0)
-    # Their scores are 0, 0.37, 0.74, 0.11, 0.48, 0.85 and 0.22.
+    # Their scores are above 0.8 by 0, 37, 74, 11, 48, 85 and 22 ten-thousandths.
     pruned = [(t.number, len(t.last.curves)) for t in history.trials if t.last.state == "pruned"]
     assert pruned == [(3, 2), (6, 2)]
     assert [trial.number for trial in Tpe().shortlist(history)] == [5]
@@ -41,20 +41,20 @@ def test_the_baseline_fine_tunes_no_more_at_once_than_the_memory_allows():
 
     def outcome(number, job):
         at_once.append(sum(t.last.state == "running" for t in state.history.counted("fine-tuning")))
-        return made_up_outcome(number, job)
+        return MadeUpOutcomes(state)(number, job)
 
     simulate(Tpe(), state, outcome)
     assert max(at_once) == 1 and state.history.trials[1].job.stage == "fine-tuning"
 
 
 def test_pinned_epochs_that_never_fit_leave_their_cause():
-    _, history = played(Tpe(), budget=40, epochs=50)
+    _, history = played(Tpe(), budget=100, epochs=90)
     assert not Tpe().shortlist(history) and "larger --budget" in history.trials[0].last.error
 
 
 def test_more_workers_finish_the_same_trials_sooner():
-    (alone, _), (together, history) = (played(Staged(), trials=12, workers=n) for n in (1, 4))
-    assert len(history.counted("heads")) == 12 and together < alone / 2
+    (alone, _), (together, history) = (played(CostAware(), trials=12, workers=n) for n in (1, 4))
+    assert len(history.counted("heads")) == 12 and together < 0.6 * alone
 
 
 class Endless(Tpe):
@@ -81,8 +81,8 @@ def test_the_checks_say_what_is_wrong_with_a_strategy(faulty, advice):
 
 
 def test_a_strategy_that_never_ends_is_stopped(monkeypatch):
-    monkeypatch.setattr("harness.testing.simulation.SPARE_TRIALS", 10)
-    with pytest.raises(AssertionError, match="never ends"):
+    monkeypatch.setattr("harness.search.simulation.SPARE_TRIALS", 10)
+    with pytest.raises(UserError, match="never ends"):
         played(Endless(), trials=3)
 
 

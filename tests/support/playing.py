@@ -7,8 +7,9 @@ from harness.config.options import Options
 from harness.search.gather import find_candidates
 from harness.search.history import TrialHistory
 from harness.search.resuming import journal_storage
-from harness.testing.simulation import example_state, made_up_outcome, simulate
-from harness_plugins.strategies import Staged
+from harness.search.simulation import MadeUpOutcomes, simulate
+from harness.testing import example_state
+from harness_plugins.strategies import CostAware
 
 
 def candidates(trainer, in_file=None, **options):
@@ -24,11 +25,12 @@ def stored_history(path):
 
 def play(trainer, history, budget, trials=None, state=None, strategy=None, **options):
     """Returns the seconds taken. With a `state`, every trial ends in it."""
+    start = replace(example_state(candidates(trainer, **options), budget, trials), history=history)
+    made_up = MadeUpOutcomes(start)
 
     def outcome(number, job):
-        ends = list(made_up_outcome(number, job))
+        ends = list(made_up(number, job))
         took, last = sum(seconds for seconds, _ in ends), ends[-1][1]
         yield took, last.model_copy(update={"state": state or last.state})
 
-    start = example_state(candidates(trainer, **options), budget, trials)
-    return simulate(strategy or Staged(), replace(start, history=history), outcome)
+    return simulate(strategy or CostAware(), start, outcome)

@@ -31,7 +31,7 @@ FROZEN = {"unfreeze": 0, "views": 2, "reconcile": True, "flip_at_test": True}
 CHEAPER = {"unfreeze": 0.5, "first_scale": 0.5, "keep": "average", "micro_batch": 4}
 CASES = [
     *((name, {}) for name in load_benchmark("demo").recipes),
-    *(("densenet121", {"head": head} | FROZEN) for head in ("attention", "ml-decoder")),
+    *(("densenet121", {"head": head} | FROZEN) for head in ("attention", "ml-decoder", "ridge")),
     *(("densenet121", {"loss": loss} | CHEAPER) for loss in ("focal", "asymmetric")),
     (
         "densenet121",

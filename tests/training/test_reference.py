@@ -82,8 +82,8 @@ def save(session, folder, recipes, ensembler=None):
     model = Model.of(session.trainer, [session.trainer.fit(one, 0) for one in recipes], ensembler)
     folder.mkdir()
     model.save(folder, "demo", session.row("one", "smoke", 0))
-    part = "validation"
-    Evidence(model.targets(part), model.predict(part), model.groups(part)).save(folder, part)
+    rows, targets, predictions = model.out_of_fold
+    Evidence(targets, predictions, session.trainer.corpus.groups[rows]).save(folder, "validation")
     return folder
 
 

@@ -8,6 +8,7 @@ from harness_plugins.heads.dpd import IEViTDynamic
 from harness_plugins.heads.ievit import IEViT, IEViTUnequal
 from harness_plugins.heads.linear import Linear
 from harness_plugins.heads.ml_decoder import MLDecoder
+from harness_plugins.heads.ridge import Ridge
 
 COMPONENTS = [
     AttentionPooling,
@@ -22,4 +23,5 @@ COMPONENTS = [
     IEViTUnequal,
     Linear,
     MLDecoder,
+    Ridge,
 ]

@@ -1,4 +1,4 @@
-from harness_plugins.strategies.staged import Staged
+from harness_plugins.strategies.cost_aware import CostAware
 from harness_plugins.strategies.tpe import Tpe
 
-COMPONENTS = [Staged, Tpe]
+COMPONENTS = [CostAware, Tpe]

@@ -23,7 +23,7 @@ class Tpe(Strategy):
 
         # It opens with the usual recipe, frozen and then fine-tuned.
         count = state.history.count(study)
-        fixed = candidates.openings()[0] | {"fine_tune": count == 1} if count < 2 else {}
+        fixed = candidates.usual() | {"fine_tune": count == 1} if count < 2 else {}
         if sum(not trial.recipe.frozen for trial in state.running) >= state.pool.fine_tunings:
             fixed["fine_tune"] = False  # no memory for another
         return Proposal(study, define, fixed)
