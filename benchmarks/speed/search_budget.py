@@ -19,11 +19,10 @@ from typing import Any
 import psutil
 from matplotlib.figure import Figure
 
+from harness.config.benchmark import DEFAULTS
 from harness.config.options import parse_duration
 from harness.storage.workspace import Workspace
 from harness.tracking.store import Tracker
-
-PHASES = ("audit", "features", "predicting")
 
 
 def memory(process: psutil.Process) -> int:
@@ -54,8 +53,12 @@ def search(benchmark: str, options: list[str], workdir: Path) -> dict[str, Any]:
     phases = tracker.client.get_run(row["search_id"]).data.metrics
     trials = [run.data.metrics for run in tracker.trials(row["search_id"])]
     cores = len(os.sched_getaffinity(0))
-    useful = sum(phases[f"seconds.{phase}"] for phase in PHASES)
-    useful += sum(trial["seconds.computing"] * trial["threads"] / cores for trial in trials)
+    # The figures of a worker are in seconds of its own threads.
+    working = phases["thread_seconds.predicting"] + sum(
+        (trial["seconds.features"] + trial["seconds.computing"]) * trial["threads"]
+        for trial in trials
+    )
+    useful = phases["seconds.audit"] + phases["seconds.predicting"] + working / cores
     score = row["score"]
     return {
         "score": score,
@@ -73,10 +76,14 @@ def plot(records: list[dict[str, Any]], path: Path) -> None:
     figure = Figure(figsize=(6, 3.5), layout="constrained")
     axes = figure.subplots()
     minutes = [parse_duration(record["budget"]) / 60 for record in records]
-    for place, record in zip(minutes, records, strict=True):
-        if record["interval"]:
-            axes.vlines(place, *record["interval"])
-    axes.plot(minutes, [record["test"] for record in records], "o")
+    for number, strategy in enumerate(dict.fromkeys(record["strategy"] for record in records)):
+        own = [(m, r) for m, r in zip(minutes, records, strict=True) if r["strategy"] == strategy]
+        places, colour = [m * 1.02**number for m, _ in own], f"C{number}"  # side by side
+        for place, (_, record) in zip(places, own, strict=True):
+            if record["interval"]:
+                axes.vlines(place, *record["interval"], colour, alpha=0.5)
+        axes.plot(places, [record["test"] for _, record in own], "o", color=colour, label=strategy)
+    axes.legend()
     axes.set(xscale="log", xlabel="Budget in minutes", ylabel=f"Test {records[0]['score']}")
     axes.set_xticks(ticks := sorted(set(minutes)), [f"{value:g}" for value in ticks])
     axes.minorticks_off()
@@ -88,6 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("benchmark")
     parser.add_argument("--budgets", default="20m")
+    parser.add_argument("--strategy", default=DEFAULTS["search"]["strategy"])
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--record", type=Path, help="a JSON file; runs in it are not repeated")
     parser.add_argument("--plot", type=Path)
@@ -96,13 +104,14 @@ def main() -> None:
     records = json.loads(given.record.read_text()) if given.record and given.record.exists() else []
     for budget in given.budgets.split(","):
         for seed in range(given.seeds):
-            run = {"benchmark": given.benchmark, "budget": budget, "seed": seed}
+            chosen = {"strategy": given.strategy, "budget": budget, "seed": seed}
+            run = {"benchmark": given.benchmark} | chosen
             if any(run.items() <= record.items() for record in records):
                 continue
             with tempfile.TemporaryDirectory() as scratch:
-                name = f"{Path(given.benchmark).stem}-{budget}-{seed}"
+                name = f"{Path(given.benchmark).stem}-{given.strategy}-{budget}-{seed}"
                 (workdir := (given.keep or Path(scratch)) / name).mkdir(parents=True)
-                options = [*passed_on, "--budget", budget, "--seed", str(seed)]
+                options = [*passed_on, *(f"--{key}={value}" for key, value in chosen.items())]
                 records.append(run | search(given.benchmark, options, workdir))
             if given.record:
                 given.record.write_text(json.dumps(records, indent=1) + "\n")
