@@ -31,7 +31,10 @@ class TrainJob(BaseJob):
     paced: bool = False
     """Whether its epochs shrink to fit in `seconds`. If not, it is cut short at that time."""
     feature_seconds: float | None = None
-    """How long frozen features may take beside that. If they need more, it is pruned at once."""
+    """How long frozen features may take. If they need more, it is pruned at once.
+
+    Features and training together get the longer of the two limits.
+    """
     shrinkable: bool = False
     """Whether its images may get smaller, so that their features fit."""
     prunable: bool = False
@@ -113,6 +116,8 @@ class Update(BaseModel):
     """How many those are."""
     epochs: float = 0.0
     """How many epochs' worth of draws it has trained on."""
+    epoch_seconds: float = 0.0
+    """What a whole epoch took, whenever it was trained."""
     costs: dict[str, float] = {}
     """Seconds that each backbone takes to see an image, with the job's threads and image size."""
     loading: float = 0.0

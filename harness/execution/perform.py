@@ -88,6 +88,7 @@ def _next(updates: Iterator[Update]) -> Update:
 
 def _try(trainer: Trainer, job: TrainJob) -> Generator[Update, None, Update]:
     recipe, started, news = job.recipe, time.monotonic(), dict[str, Any]()
+    end = started + max(job.feature_seconds or math.inf, job.seconds or math.inf)
     if job.feature_seconds is not None and recipe.frozen:
         for backbone in recipe.backbone:
             frozen_backbone(backbone, backbone.weights_key(), recipe.image_size)
@@ -105,7 +106,7 @@ def _try(trainer: Trainer, job: TrainJob) -> Generator[Update, None, Update]:
         for views in read_in_training(source, job.seed):
             source.prepare(views)
         news["feature_seconds"] = (started := time.monotonic()) - measured
-    deadline = started + (math.inf if job.seconds is None else job.seconds)
+    deadline = min(end, started + (math.inf if job.seconds is None else job.seconds))
     fit, last = yield from _train(trainer, job.model_copy(update={"recipe": recipe}), deadline)
     scoring = time.monotonic()
     last = _scored(Model.of(trainer, [fit], None), last.model_copy(update=news))
@@ -154,7 +155,9 @@ def _train(trainer: Trainer, job: TrainJob | TableJob, deadline: float) -> _Trai
         fit = trainer.finish(training, whole)
     assert fit
     state, seconds = "finished" if whole else "cut short", time.monotonic() - started
-    return fit, update(curves=fit.curves, state=state, fit=fit.id, training_seconds=seconds)
+    last = update(curves=fit.curves, state=state, fit=fit.id, training_seconds=seconds)
+    last.epoch_seconds = fit.seconds / last.epochs
+    return fit, last
 
 
 def _scored(model: Model, update: Update) -> Update:

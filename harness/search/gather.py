@@ -55,6 +55,8 @@ def find_candidates(
     backbones = find_backbones(benchmark, options, fidelity, task)
     if options.only:
         base = override(resolve_entries(benchmark, options, fidelity)[0].recipes[0], start)
+        if base.start_from:  # that model would have trained on the folds that a trial holds out
+            raise UserError(f"{options.only[0]} has a start_from, so a search can't tune it.")
         [chosen] = found(Head, base.head.name)
         backbones, heads = list(base.backbone), [Option(base.head, chosen.space)]
     else:

@@ -102,6 +102,7 @@ class MadeUpOutcomes:
         whole, left = self._epoch(recipe, image), math.inf if job.seconds is None else job.seconds
         each = min(whole, left / epochs) if job.paced else whole
         last.computing, last.epochs = epochs * each, epochs * each / whole
+        last.epoch_seconds = whole
         before += last.feature_seconds
         validating = (
             0 if recipe.frozen else images["validation"] * image * (1 + recipe.flip_at_test)

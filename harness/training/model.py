@@ -60,7 +60,7 @@ class Model:
         return self.ensembler.fit(self._held_out[1]) if self.ensembler else {}
 
     def predict(self, part: str) -> Array:
-        if part == "validation" and self.trainer.corpus.held_out:
+        if part == "validation" and self.trainer.corpus.held_out and len(self.members) > 1:
             rows, _, predictions = self.out_of_fold
             return np.asarray(predictions[np.isin(rows, self.trainer.corpus.validation)])
         predictions = np.stack([self.trainer.predict(member, part) for member in self.members])

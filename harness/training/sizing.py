@@ -23,15 +23,15 @@ class UnaffordableError(Exception):
 def affordable(trainer: Trainer, recipe: Recipe, seed: int, seconds: float, shrink: bool) -> Recipe:
     """The recipe if its features fit in the time, or with `shrink` its largest size that does.
 
-    Those of the test part count too, since a model is of no use without them.
+    New features are priced with the test part's, since a model is of no use without those.
     """
     deadline, needs = time.monotonic() + seconds, math.inf
     for size in _sizes(recipe) if shrink else [recipe.image_size]:
         source = trainer.source(sized := recipe.but(image_size=size))
-        needed = [*read_in_training(source, seed), source.schedule(seed).part("test")]
-        needs = feature_seconds(source, needed, set())
-        if not needs:
+        if not feature_seconds(source, read := read_in_training(source, seed), set()):
             return sized
+        needed = [*read, source.schedule(seed).part("test")]
+        needs = feature_seconds(source, needed, set())
         if needs <= deadline - time.monotonic():
             # Decoding large files may cost more than the backbone, so look again afterwards.
             for views in needed:

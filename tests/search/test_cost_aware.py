@@ -1,5 +1,6 @@
 """What the default strategy buys, on a simulated clock."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cache
 
@@ -12,6 +13,7 @@ from harness.search.forecast import forecast
 from harness.search.simulation import Machine
 from harness.testing import example_candidates, example_state
 from harness_plugins.strategies import CostAware
+from playing import play, stored_history
 from searching import runs
 
 CORES, GPUS = [{"CPU": 2}], [{"CPU": 32, "GPU": 4}]
@@ -86,3 +88,19 @@ def test_a_budget_in_which_no_model_fits_is_refused_and_costs_nothing(
     with pytest.raises(UserError, match=r"too short .* --budget 12\d\ds"):
         api.bench("demo", **options)
     assert [float(path.read_text()) for path in workdir.glob("studies/*.spent")] == [0]
+
+
+def test_a_fine_tuning_that_ends_before_fold_zeros_keeps_its_weights():
+    history = copy(played(1800, FAST)[1])
+    first, second, *_ = history.found("fine-tuning")
+    history.trials = [trial for trial in history.trials[: second.number + 1] if trial is not first]
+    assert second in CostAware().shortlist(history)[1:]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"head": ["ev1", "ridge"]}, {"head": "linear", "unfreeze": 0}]
+)
+def test_a_narrowed_search_ends_in_an_ensemble(trainer, tmp_path, settings):
+    settings = settings | ({"backbone": "toy-patches"} if "unfreeze" in settings else {})
+    play(trainer, history := stored_history(tmp_path / "j"), 900, settings=settings)
+    assert CostAware().shortlist(history)[0].job.stage == "ensemble"

@@ -133,3 +133,10 @@ def test_a_pinned_unfreeze_is_never_lowered(trainer, tmp_path):
 
 def test_a_backbone_without_a_space_has_no_variants(trainer):
     assert candidates(trainer, only=["ievit-dpd"]).variants == [{}]
+
+
+def test_a_head_on_stored_features_needs_no_time_for_them(trainer):
+    with pytest.raises(sizing.UnaffordableError):
+        sizing.affordable(trainer, chosen := recipe(unfreeze=0, views=1), 0, 0, shrink=False)
+    trainer.fit(chosen, 0)
+    assert sizing.affordable(trainer, chosen.but(batch_size=8), 0, 0, shrink=False)

@@ -102,7 +102,7 @@ def next_trial(budget: Budget) -> Proposal | None:
 
     def define(trial: optuna.Trial) -> TrainJob:
         changes = candidates.propose(trial)
-        if math.isinf(seconds):  # without a clock, the weak ones are stopped by their curves
+        if math.isinf(seconds) or candidates.pinned_epochs:  # then their curves stop the weak ones
             return state.train_job(candidates.base, changes, prunable=True)
         once = {"validate_every": candidates.fine_tuning["validate_every"]}
         return state.train_job(candidates.base, changes | once, seconds=seconds, paced=True)

@@ -36,10 +36,15 @@ PIXELS_AT_ONCE = 8 * 224**2
 def starts(budget: Budget) -> list[tuple[float, Recipe]]:
     """A fine-tuning for each set of features that has been probed, and that probe's score."""
     history, candidates = budget.history, budget.candidates
-    trained = {features_of(t.recipe): t.recipe for t in best_heads(history) if not t.recipe.solved}
+    # A head is trained again for each fold, so one that was too slow for its trial is no start.
+    quick = [t.recipe for t in best_heads(history) if t.last.epochs >= t.recipe.epochs]
+    trained = {features_of(recipe): recipe for recipe in quick if not recipe.solved}
+    first = candidates.heads[0].component
     found: dict[str, tuple[float, Recipe]] = {}
     for probe in (trial for trial in tried(budget).values() if trial.members):
-        usual = probe.recipe.but(head=candidates.heads[0].component)
+        usual = probe.recipe
+        if len(usual.backbone) == first.backbones:
+            usual = usual.but(head=first)
         head = trained.get(features := features_of(probe.recipe), usual)
         recipe = candidates.held(
             head, {"start_from": head, "epoch_share": 1} | candidates.fine_tuning
@@ -99,7 +104,9 @@ def _closest(budget: Budget, options: list[tuple[float, Recipe]], lanes: int) ->
 
 def next_trial(budget: Budget, lanes: int) -> Proposal:
     state, threads = budget.state, budget.pool.threads_for(lanes)
-    earlier = [t for t in state.history.counted("fine-tuning") if t.last.state != "failed"]
+    # A fold on which one failed, as it does where the score is undefined, is passed over.
+    counted = state.history.counted("fine-tuning")
+    earlier = [t for t in counted if t.last.state != "failed" or t.recipe.validation_fold]
     options = starts(budget)
     close = _closest(budget, options, lanes)
     held_out = Counter(trial.recipe.validation_fold for trial in earlier)

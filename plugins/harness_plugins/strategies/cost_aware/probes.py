@@ -1,5 +1,6 @@
 """Which backbones and image sizes are worth their features, judged over all the folds."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ SCALES = (1.5, 2, 3, 4, 6)
 """The larger image sizes, which are tried for as long as each is better than the last."""
 FEATURES_SHARE = 0.2
 """Of all the workers' time, for features beside the first, where a fine-tuning could use it."""
+HEAD_SHARE = 0.1
+"""The most for training a probe, or for cross-validating a head."""
 FINE_TUNING_PASSES = 3
 """With less time than so many passes over the data, no fine-tuning is worth keeping time for."""
 
@@ -64,7 +67,9 @@ def next_probe(budget: Budget) -> Proposal | None:
     state, done = budget.state, tried(budget)
     for probe in probes(budget) if budget.may_train_heads or not done else ():
         if probe.name not in done and _is_promising(budget, probe) and _fits(budget, probe.recipe):
-            job = state.train_job(probe.recipe, {})
+            whole = probe.recipe.solved or budget.candidates.pinned_epochs
+            seconds = math.inf if whole else HEAD_SHARE * budget.total
+            job = state.train_job(probe.recipe, {}, seconds=seconds, paced=True)
             if not state.history.found("heads"):  # nothing runs beside it
                 job.threads = state.pool.threads_for(1)
             return Proposal(f"{STUDY} {probe.name}", lambda _: job)  # noqa: B023
@@ -100,8 +105,8 @@ def next_cross_validation(budget: Budget) -> Proposal | None:
     state = budget.state
     for head in best_heads(state.history) if state.folds > 1 else ():
         whole = 1 if head.recipe.solved else head.recipe.epochs
-        price = 1.2 * state.folds * head.last.computing * whole / max(head.last.epochs, 0.01)
-        worth = price < budget.left and price < FEATURES_SHARE * budget.total / 2
+        price = 1.2 * state.folds * whole * head.last.epoch_seconds
+        worth = price < budget.left and price < HEAD_SHARE * budget.total
         if worth and not cross_validated(state.history, head):
             job = CrossValidationJob(
                 seed=head.job.seed, threads=state.pool.threads, recipe=head.recipe

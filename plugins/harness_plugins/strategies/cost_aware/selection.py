@@ -69,13 +69,19 @@ def frozen_members(history: TrialHistory) -> list[Trial]:
     heads = champions(history.found("cross-validation"), _rivals) or best_heads(history)
     ranked = sorted(heads, key=lambda trial: -trial.last.out_of_fold[0])
     close = [t for t in ranked if t.last.out_of_fold[0] >= ranked[0].last.out_of_fold[0] - MARGIN]
+    if len(ranked) == 1 and not fine_tuned_members(history):  # an ensemble needs a second
+        others = [trial for trial in history.found("heads") if trial.recipe != ranked[0].recipe]
+        return ranked + sorted(others, key=lambda trial: -trial.score)[:1]
     return (close if len(close) > 1 else ranked[:2])[:MOST_FROZEN_MEMBERS]
+
+
+def _place(tuning: Trial) -> Hashable:
+    return tuning.recipe.validation_fold, features_of(tuning.recipe)
 
 
 def fine_tuned_members(history: TrialHistory) -> list[Trial]:
     """For each backbone and size, the best that holds out each fold. One must hold out fold 0."""
-    found = history.found("fine-tuning")
-    best = champions(found, lambda t: (t.recipe.validation_fold, features_of(t.recipe)))
+    best = champions(history.found("fine-tuning"), _place)
     return best if any(trial.recipe.validation_fold == 0 for trial in best) else []
 
 
@@ -90,7 +96,7 @@ def ensemble_study(history: TrialHistory) -> str:
 
 
 def shortlist(history: TrialHistory) -> list[Trial]:
-    """The winner, the members, and the heads from which fine-tunings start."""
+    """The winner, all that may become members, and the heads that fine-tunings start from."""
     tuned, frozen = fine_tuned_members(history), frozen_members(history)
     alone = [trial for trial in tuned if trial.recipe.validation_fold == 0]
     # Only ensembles of today's members count: a larger limit may have found others since.
@@ -98,4 +104,6 @@ def shortlist(history: TrialHistory) -> list[Trial]:
         winner = [champion([t for t in latest if t.last.images == latest[0].last.images])]
     else:
         winner = sorted([*alone, *frozen[:1]], key=lambda trial: -trial.score)[:1]
-    return [*winner, *tuned, *frozen, *best_heads(history)]
+    tunings = history.found("fine-tuning")
+    favourites = {_place(trial): trial for trial in reversed(tunings)}.values()
+    return [*winner, *champions(tunings, _place), *favourites, *frozen, *best_heads(history)]
