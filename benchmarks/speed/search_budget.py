@@ -83,7 +83,7 @@ def plot(records: list[dict[str, Any]], path: Path) -> None:
             if record["interval"]:
                 axes.vlines(place, *record["interval"], colour, alpha=0.5)
         axes.plot(places, [record["test"] for _, record in own], "o", color=colour, label=strategy)
-    axes.legend()
+    axes.legend(loc="lower center")
     axes.set(xscale="log", xlabel="Budget in minutes", ylabel=f"Test {records[0]['score']}")
     axes.set_xticks(ticks := sorted(set(minutes)), [f"{value:g}" for value in ticks])
     axes.minorticks_off()
