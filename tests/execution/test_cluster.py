@@ -55,8 +55,9 @@ def test_a_search_spreads_over_two_nodes_and_survives_the_loss_of_one(
 ):
     (plugins := tmp_path / "plugins").mkdir()
     options = "--plugin", shutil.copy(FAULTS, plugins), *GATED[2:], "--search", "--trials", 60
+    only_heads = "--set=unfreeze=0", "--set=with_validation=false"  # one training for each trial
     command = on_cluster(
-        bench(demo_folder, workdir, *options, "--set", "unfreeze=0"),
+        bench(demo_folder, workdir, *options, *only_heads),
         head=ONE_GPU,
         others=[[ONE_GPU, bare | {"HALT_AT": "third training"}]],
         hidden=list(map(str, (demo_folder, workdir, plugins))),
