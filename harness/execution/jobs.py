@@ -108,10 +108,11 @@ class Update(BaseModel):
     curves: Curves = []
     score: float | None = None
     """On the validation part, or on the fold that the recipe holds out in its place."""
-    resampled: list[float] = []
-    """The score on resamples of those images, which are the same for every trial."""
     out_of_fold: list[float] = []
-    """The score on all the images that were held out, and then on resamples of them."""
+    """The score on all the images that were held out, and then on resamples of them.
+
+    Trials that hold out the same images get the same resamples.
+    """
     images: int = 0
     """How many those are."""
     epochs: float = 0.0

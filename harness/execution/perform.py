@@ -21,7 +21,6 @@ from harness.execution.jobs import (
     record_end,
 )
 from harness.interfaces.ensembler import Ensembler
-from harness.interfaces.task import Array
 from harness.registry import build
 from harness.storage.files import needing_room
 from harness.terminal import duration
@@ -163,14 +162,11 @@ def _train(trainer: Trainer, job: TrainJob | TableJob, deadline: float) -> _Trai
 def _scored(model: Model, update: Update) -> Update:
     corpus, scorer = model.trainer.corpus, model.trainer.scorer
     rows, targets, predictions = model.out_of_fold
-
-    def resampled(among: Array | slice) -> list[float]:
-        groups = corpus.groups[rows[among]]
-        found = scorer.resampled(targets[among], predictions[among], groups, RESAMPLES).tolist()
-        return [found[0], *(round(v if math.isfinite(v) else found[0], 5) for v in found[1:])]
-
-    own, whole = np.isin(rows, corpus.validation), resampled(slice(None))
-    score, *update.resampled = resampled(own) if corpus.held_out and 0 < own.mean() < 1 else whole
+    found = scorer.resampled(targets, predictions, corpus.groups[rows], RESAMPLES).tolist()
+    whole = [found[0], *(round(v if math.isfinite(v) else found[0], 5) for v in found[1:])]
+    score, own = whole[0], np.isin(rows, corpus.validation)
+    if corpus.held_out and 0 < own.mean() < 1:
+        score = scorer.score(targets[own], predictions[own])
     if not math.isfinite(score + whole[0]):
         raise UserError(f"{scorer.primary} is undefined on the held-out images.")
     update.score, update.out_of_fold, update.images = score, whole, len(rows)

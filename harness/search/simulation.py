@@ -55,7 +55,7 @@ class MadeUpOutcomes:
         size = 1 if isinstance(job, EnsembleJob) else self._scale(job.recipe.image_size)
         score = 0.8 + number * 37 % 100 / 10_000 + 0.03 * math.log(min(size, 3))
         noise = np.random.default_rng(number).normal(score, 0.02, 64).tolist()
-        last = Update(state="finished", score=score, resampled=noise, out_of_fold=[score, *noise])
+        last = Update(state="finished", score=score, out_of_fold=[score, *noise])
         if isinstance(job, EnsembleJob):
             yield machine.overhead, last
             return
